@@ -1,0 +1,1 @@
+"""The op library: each op with its shape rule, CPU kernel and gradient."""
