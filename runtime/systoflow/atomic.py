@@ -1,0 +1,45 @@
+"""Writes a file so that a reader, or a crash at any moment, sees the old contents or the new."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import secrets
+import time
+from pathlib import Path
+
+_PARTIAL = ".systoflow-partial"
+_ABANDONED_AFTER_SECONDS = 3600
+
+
+def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
+    """Replace the file at `path` with `data`, and return once that has reached the disk."""
+    target = Path(path)
+    partial = target.with_name(f".{secrets.token_hex(8)}{_PARTIAL}")
+    try:
+        with partial.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+    _sync_folder(target.parent)
+
+
+def remove_abandoned_writes(folder: str | os.PathLike[str]) -> None:
+    """Delete what killed writers left in `folder`. A recent file may still have a live writer."""
+    for partial in Path(folder).glob(f".*{_PARTIAL}"):
+        with contextlib.suppress(OSError):
+            if time.time() - partial.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
+                partial.unlink()
+
+
+def _sync_folder(folder: Path) -> None:
+    # Makes the rename itself durable. Windows and some network file systems cannot do it.
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
