@@ -1,0 +1,1 @@
+"""Quantised ops, and the integer arithmetic that the CPU and the accelerator share."""

@@ -1,0 +1,169 @@
+"""Exact integer matmul, convolution and pooling on the CPU.
+
+NumPy has no fast integer matmul, so products are summed by BLAS in float32. That is exact while
+every partial sum stays within 2**24, and the summed dimension is cut into chunks that ensure it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from systoflow.quant.derive import pool_rescale
+from systoflow.quant.rescale import Rescale
+from systoflow.quant.window import Window
+
+_EXACT_IN_FLOAT32 = 2**24
+_MAX_OPERAND = 255  # An 8-bit value less its zero point.
+_BAND_VALUES = 1 << 18  # Gathered at once: enough rows for BLAS, few enough for the cache.
+
+
+def centred(values: NDArray[Any], zero_point: ArrayLike) -> NDArray[np.float32]:
+    """8-bit `values` less their zero point, as float32."""
+    result = values.astype(np.float32, order="C")
+    if np.any(zero_point):
+        result -= np.asarray(zero_point, np.float32)
+    return result
+
+
+class Weights:
+    """The right-hand side (..., k, n) of exact matmuls, prepared once."""
+
+    def __init__(self, matrices: NDArray[Any], zero_points: ArrayLike = 0) -> None:
+        self.values = centred(matrices, zero_points)
+        self._chunks = _exact_chunks(self.values)
+
+    def multiply(self, rows: NDArray[np.float32]) -> NDArray[np.floating[Any]]:
+        """`rows @ weights` for centred `rows`: whole numbers, held exactly as floats."""
+        parts = (rows[..., chunk] @ self.values[..., chunk, :] for chunk in self._chunks)
+        if len(self._chunks) == 1:
+            return next(parts)
+        total = next(parts).astype(np.float64)
+        for part in parts:
+            total += part
+        return total
+
+
+def _exact_chunks(weights: NDArray[np.float32]) -> list[slice]:
+    """Few slices of the summed axis, in each of which no input can take a sum past 2**24."""
+    depth, limit = weights.shape[-2], _EXACT_IN_FLOAT32 // _MAX_OPERAND
+    if depth * _MAX_OPERAND <= limit or weights.size == 0:
+        return [slice(None)]
+    magnitudes = np.abs(weights)
+
+    def heaviest(chunk: slice) -> float:
+        return float(magnitudes[..., chunk, :].sum(axis=-2).max())
+
+    count = max(1, math.ceil(heaviest(slice(None)) / limit))
+    while True:
+        step = math.ceil(depth / count)
+        chunks = [slice(start, start + step) for start in range(0, depth, step)]
+        if all(heaviest(chunk) <= limit for chunk in chunks):
+            return chunks
+        count += max(1, count // 4)
+
+
+def matmul(
+    a: NDArray[Any], b: NDArray[Any], a_zero_point: ArrayLike = 0, b_zero_point: ArrayLike = 0
+) -> NDArray[np.int64]:
+    """`(a - a_zero_point) @ (b - b_zero_point)` for 8-bit operands of two or more dimensions."""
+    return Weights(b, b_zero_point).multiply(centred(a, a_zero_point)).astype(np.int64)
+
+
+class Filters:
+    """Convolution weights (height, width, channels of a group, outputs), prepared once."""
+
+    def __init__(self, filters: NDArray[Any], zero_points: ArrayLike = 0, groups: int = 1) -> None:
+        *kernel, self._depth, self.outputs = filters.shape
+        self._groups = groups
+        by_group = centred(filters, zero_points).reshape(-1, groups, self.outputs // groups)
+        self._weights = Weights(by_group.transpose(1, 0, 2))
+        few_taps = math.prod(kernel) * _MAX_OPERAND**2 <= _EXACT_IN_FLOAT32
+        depthwise = self._depth == 1 and self.outputs == groups and few_taps
+        self._per_channel = by_group.reshape(*kernel, groups) if depthwise else None
+
+    def convolve(
+        self,
+        images: NDArray[Any],
+        zero_point: ArrayLike,
+        window: Window,
+        rescale: Rescale | None = None,
+        bias: ArrayLike = 0,
+    ) -> NDArray[Any]:
+        """Convolve NHWC `images`: int8 through `rescale` with `bias`, or else the int64 sums."""
+        patches = window.patches(centred(images, zero_point))
+        shape = (len(images), *window.output, self.outputs)
+        result = np.empty(shape, np.int8 if rescale else np.int64)
+        for band in _bands(patches.shape):
+            sums = self._sum(patches[band]).reshape(result[band].shape)
+            result[band] = rescale(sums, bias) if rescale else sums
+        return result
+
+    def _sum(self, patches: NDArray[np.float32]) -> NDArray[Any]:
+        if self._per_channel is not None:
+            return np.asarray(np.einsum("nyxijc,ijc->nyxc", patches, self._per_channel))
+        by_group = np.moveaxis(patches.reshape(*patches.shape[:5], self._groups, self._depth), 5, 0)
+        rows = by_group.reshape(self._groups, math.prod(patches.shape[:3]), -1)
+        return self._weights.multiply(rows).transpose(1, 0, 2)
+
+
+def _bands(shape: tuple[int, ...]) -> Iterator[tuple[slice, slice]]:
+    """Cut patches into pieces of several small images, or several rows of a large one."""
+    batch, height, width = shape[:3]
+    # BLAS packs the weights anew for each band, which takes a few hundred pixels to repay.
+    rows = max(_BAND_VALUES // max(1, math.prod(shape[2:])), math.ceil(256 / width))
+    images = max(1, rows // height)
+    rows = math.ceil(height / math.ceil(height / rows))
+    for image in range(0, batch, images):
+        for row in range(0, height, rows):
+            yield slice(image, image + images), slice(row, row + rows)
+
+
+def max_pool(images: NDArray[np.int8], window: Window) -> NDArray[np.int8]:
+    """The largest value under each window. Padding never wins."""
+    return _reduce_taps(np.maximum, window.patches(images, fill=-128), np.int8)
+
+
+def average_pool(
+    images: NDArray[np.int8], window: Window, attrs: Mapping[str, Any]
+) -> NDArray[np.int8]:
+    """What a QuantizedAvgPool node with these attributes gives."""
+    patches = window.patches(images.astype(np.int16) - np.int16(attrs["input_zero_point"]))
+    sums = _reduce_taps(np.add, patches, np.int64)
+    counts = pool_counts(attrs, window)
+    result = np.empty(sums.shape, np.int8)
+    for count in np.unique(counts):
+        result[:, counts == count] = pool_rescale(attrs, count)(sums[:, counts == count])
+    return result
+
+
+def pool_counts(attrs: Mapping[str, Any], window: Window) -> NDArray[np.int64]:
+    """For each output pixel of a QuantizedAvgPool node, the number that its sum is divided by."""
+    if attrs.get("count_padding"):
+        return np.full(window.output, math.prod(window.kernel), np.int64)
+    return window.taps_inside()
+
+
+def _reduce_taps(operation: np.ufunc, patches: NDArray[Any], dtype: type) -> NDArray[Any]:
+    _, height, width, rows, columns, _ = patches.shape
+    if rows * columns > height * width:
+        return np.asarray(operation.reduce(patches, axis=(3, 4), dtype=dtype))
+    # With many outputs, a pass over all of them for each tap is several times faster.
+    result: NDArray[Any] = patches[:, :, :, 0, 0].astype(dtype)
+    for row, column in list(np.ndindex(rows, columns))[1:]:
+        operation(result, patches[:, :, :, row, column], out=result)
+    return result
+
+
+def look_up(table: NDArray[Any], values: NDArray[np.int8]) -> NDArray[Any]:
+    """The entries of a 256-entry `table`, whose first is for -128."""
+    return np.asarray(np.roll(table, 128).take(values.view(np.uint8)))
+
+
+def add(a: NDArray[np.int8], b: NDArray[np.int8], attrs: Mapping[str, Any]) -> NDArray[np.int8]:
+    """What a QuantizedAdd node with these attributes gives."""
+    return Rescale.from_attrs(attrs)(look_up(attrs["table_a"], a) + look_up(attrs["table_b"], b))

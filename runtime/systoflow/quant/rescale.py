@@ -1,0 +1,161 @@
+"""Narrowing integer sums to int8 with a fixed-point multiplier, as the accelerator's drain does."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+MULTIPLIER_BITS = 31
+MAX_MULTIPLIER = 2**MULTIPLIER_BITS - 1
+MAX_SHIFT = 62
+_MAX_SUM = 2**32  # Up to here a sum times a multiplier fits int64.
+_CHUNK = 1 << 14  # Sums handled at once, so that every pass over them stays in the cache.
+
+
+class Rounding(enum.StrEnum):
+    """How a product is divided by its power of two."""
+
+    AWAY = "away"
+    """Once, with ties away from zero: LiteRT's dense layers and average pools."""
+    EVEN = "even"
+    """Once, with ties to even: ONNX."""
+    TWICE = "twice"
+    """By 2**31 with ties upwards, then by the rest with ties away: LiteRT's other layers."""
+
+
+@dataclass(frozen=True, eq=False)
+class Rescale:
+    """`clamp(round(sum * multiplier / 2**shift) + zero_point, low, high)`, as int8.
+
+    `multipliers` and `shifts` have one entry for each channel (the sums' last axis), or one for all.
+    """
+
+    multipliers: NDArray[np.int64]
+    shifts: NDArray[np.int64]
+    rounding: Rounding
+    zero_point: int = 0
+    low: int = -128
+    high: int = 127
+
+    def __post_init__(self) -> None:
+        for name in ("multipliers", "shifts"):
+            object.__setattr__(self, name, np.asarray(getattr(self, name), np.int64).reshape(-1))
+        object.__setattr__(self, "rounding", Rounding(self.rounding))
+        if self.multipliers.size != self.shifts.size:
+            raise ValueError(f"{self.multipliers.size} multipliers but {self.shifts.size} shifts")
+        if np.any((self.multipliers < 0) | (self.multipliers > MAX_MULTIPLIER)):
+            raise ValueError(f"multipliers must be from 0 to 2**31 - 1, got {self.multipliers}")
+        if np.any((self.shifts < 1) | (self.shifts > MAX_SHIFT)):
+            raise ValueError(f"shifts must be from 1 to {MAX_SHIFT}, got {self.shifts}")
+        if not -128 <= self.zero_point <= 127:
+            raise ValueError(f"the output's zero point must fit int8, got {self.zero_point}")
+        if not -128 <= self.low <= self.high <= 127:
+            raise ValueError(f"the clamp [{self.low}, {self.high}] is not a range of int8")
+
+    @classmethod
+    def nearest(
+        cls,
+        scales: ArrayLike,
+        rounding: Rounding,
+        zero_point: int = 0,
+        low: int = -128,
+        high: int = 127,
+    ) -> Rescale:
+        """The rescale whose multipliers are the nearest 31-bit ones to the real `scales`."""
+        # LiteRT treats as zero whatever would need a longer shift.
+        exact, shifts = split_scales(scales, flush=rounding == Rounding.TWICE)
+        multipliers = np.floor(exact + 0.5).astype(np.int64)
+        carried = (multipliers > MAX_MULTIPLIER) & (shifts > 1)
+        multipliers = np.minimum(multipliers >> carried, MAX_MULTIPLIER)
+        return cls(multipliers, shifts - carried, rounding, int(zero_point), int(low), int(high))
+
+    @classmethod
+    def from_attrs(cls, attrs: Mapping[str, Any]) -> Rescale:
+        """The rescale of a QuantizedConv2D, QuantizedMatMul or QuantizedAdd node."""
+        return cls(
+            attrs["multipliers"],
+            attrs["shifts"],
+            attrs["rounding"],
+            attrs["output_zero_point"],
+            attrs["low"],
+            attrs["high"],
+        )
+
+    def attrs(self) -> dict[str, Any]:
+        """The node attributes that `from_attrs` reads."""
+        return {
+            "multipliers": self.multipliers,
+            "shifts": self.shifts,
+            "rounding": self.rounding.value,
+            "output_zero_point": int(self.zero_point),
+            "low": int(self.low),
+            "high": int(self.high),
+        }
+
+    def channels(self, which: slice | NDArray[np.intp]) -> Rescale:
+        """The rescale of some of the channels."""
+        if self.multipliers.size == 1:
+            return self
+        return replace(self, multipliers=self.multipliers[which], shifts=self.shifts[which])
+
+    def __call__(self, sums: ArrayLike, bias: ArrayLike = 0) -> NDArray[np.int8]:
+        """Rescale `sums + bias`. The sums are whole numbers of any type; the total never wraps."""
+        sums = np.asarray(sums)
+        bias = np.asarray(bias, np.int64)
+        rows = sums.reshape(-1, max(self.multipliers.size, bias.size))
+        result = np.empty(rows.shape, np.int8)
+        step = max(1, _CHUNK // rows.shape[1])
+        for start in range(0, len(rows), step):
+            totals = rows[start : start + step].astype(np.int64)
+            totals += bias
+            scaled = self.unclamped(totals)
+            scaled += self.zero_point
+            np.maximum(scaled, self.low, out=scaled)
+            result[start : start + step] = np.minimum(scaled, self.high, out=scaled)
+        return result.reshape(sums.shape)
+
+    def unclamped(self, sums: NDArray[np.int64]) -> NDArray[np.int64]:
+        """`round(sums * multipliers / 2**shifts)`, before the zero point and the clamp."""
+        if sums.size and max(-sums.min(), sums.max()) > _MAX_SUM:
+            sums = sums.astype(object)  # Only sums of over 33,000 terms need Python's integers.
+        products = sums * self.multipliers
+        if self.rounding is Rounding.TWICE:
+            first = np.minimum(self.shifts, MULTIPLIER_BITS)
+            rest = self.shifts - first
+            products += 1 << (first - 1)
+            products >>= first
+            products += (1 << rest >> 1) - ((products < 0) & (rest > 0))
+            products >>= rest
+            return products
+        # Taking one off changes only a tie, which then rounds downwards.
+        if self.rounding is Rounding.AWAY:
+            products -= products < 0
+        else:
+            products -= ~(products >> self.shifts) & 1
+        # The half is added after most of the shift, where it cannot overflow.
+        products >>= self.shifts - 1
+        products += 1
+        products >>= 1
+        return products
+
+
+def split_scales(
+    scales: ArrayLike, *, flush: bool = False
+) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+    """Write each scale as an unrounded multiplier of up to 2**31, over a power of two.
+
+    A scale too small for the longest shift loses leading bits, or with `flush` becomes zero.
+    One too large for the shortest is saturated, as every non-zero result would be.
+    """
+    scales = np.asarray(scales, np.float64).reshape(-1)
+    if not np.all(np.isfinite(scales) & (scales >= 0)):
+        raise ValueError(f"scales must be finite and not negative, got {scales}")
+    wanted = MULTIPLIER_BITS - np.frexp(scales)[1].astype(np.int64)
+    shifts = np.clip(wanted, 1, MAX_SHIFT)
+    exact = np.minimum(np.ldexp(scales, shifts), 2.0**MULTIPLIER_BITS)
+    return np.where(flush & (wanted > MAX_SHIFT), 0.0, exact), shifts
