@@ -7,15 +7,16 @@ every partial sum stays within 2**24, and the summed dimension is cut into chunk
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from systoflow.ops.window import Window, resolve_window
+from systoflow.ops.window_kernels import sum_pool
 from systoflow.quant.derive import pool_rescale
 from systoflow.quant.rescale import Rescale
-from systoflow.quant.window import Window
 
 _EXACT_IN_FLOAT32 = 2**24
 _MAX_OPERAND = 255  # An 8-bit value less its zero point.
@@ -74,6 +75,14 @@ def matmul(
     return Weights(b, b_zero_point).multiply(centred(a, a_zero_point)).astype(np.int64)
 
 
+def node_window(
+    attrs: Mapping[str, Any], image: Sequence[int], kernel: Sequence[int] | None = None
+) -> Window:
+    """The window of a node on an image of (height, width). Convolutions give their `kernel`."""
+    kernel = kernel or attrs["ksize"] or image
+    return resolve_window(image, kernel, attrs["strides"], attrs["dilations"], attrs["padding"])
+
+
 class Filters:
     """Convolution weights (height, width, channels of a group, outputs), prepared once."""
 
@@ -95,7 +104,7 @@ class Filters:
         bias: ArrayLike = 0,
     ) -> NDArray[Any]:
         """Convolve NHWC `images`: int8 through `rescale` with `bias`, or else the int64 sums."""
-        patches = window.patches(centred(images, zero_point))
+        patches = window.patches(window.pad(centred(images, zero_point)))
         shape = (len(images), *window.output, self.outputs)
         result = np.empty(shape, np.int8 if rescale else np.int64)
         for band in _bands(patches.shape):
@@ -123,17 +132,11 @@ def _bands(shape: tuple[int, ...]) -> Iterator[tuple[slice, slice]]:
             yield slice(image, image + images), slice(row, row + rows)
 
 
-def max_pool(images: NDArray[np.int8], window: Window) -> NDArray[np.int8]:
-    """The largest value under each window. Padding never wins."""
-    return _reduce_taps(np.maximum, window.patches(images, fill=-128), np.int8)
-
-
 def average_pool(
     images: NDArray[np.int8], window: Window, attrs: Mapping[str, Any]
 ) -> NDArray[np.int8]:
     """What a QuantizedAvgPool node with these attributes gives."""
-    patches = window.patches(images.astype(np.int16) - np.int16(attrs["input_zero_point"]))
-    sums = _reduce_taps(np.add, patches, np.int64)
+    sums = sum_pool(images.astype(np.int64) - attrs["input_zero_point"], window)
     counts = pool_counts(attrs, window)
     result = np.empty(sums.shape, np.int8)
     for count in np.unique(counts):
@@ -143,20 +146,9 @@ def average_pool(
 
 def pool_counts(attrs: Mapping[str, Any], window: Window) -> NDArray[np.int64]:
     """For each output pixel of a QuantizedAvgPool node, the number that its sum is divided by."""
-    if attrs.get("count_padding"):
-        return np.full(window.output, math.prod(window.kernel), np.int64)
-    return window.taps_inside()
-
-
-def _reduce_taps(operation: np.ufunc, patches: NDArray[Any], dtype: type) -> NDArray[Any]:
-    _, height, width, rows, columns, _ = patches.shape
-    if rows * columns > height * width:
-        return np.asarray(operation.reduce(patches, axis=(3, 4), dtype=dtype))
-    # With many outputs, a pass over all of them for each tap is several times faster.
-    result: NDArray[Any] = patches[:, :, :, 0, 0].astype(dtype)
-    for row, column in list(np.ndindex(rows, columns))[1:]:
-        operation(result, patches[:, :, :, row, column], out=result)
-    return result
+    if attrs["count_padding"]:
+        return np.full(window.output, window.size, np.int64)
+    return window.counts().reshape(window.output)
 
 
 def look_up(table: NDArray[Any], values: NDArray[np.int8]) -> NDArray[Any]:
