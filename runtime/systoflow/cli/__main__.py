@@ -1,0 +1,3 @@
+from systoflow.cli import main
+
+main(prog_name="systoflow")

@@ -1,0 +1,61 @@
+"""How a command fails: status 2 for bad input, and 1 for anything else."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+
+class BadInput(click.ClickException):
+    """Something that the user gave cannot be used. Say what, why, and how to mend it."""
+
+    exit_code = 2
+
+
+@contextlib.contextmanager
+def bad_input(subject: object = None) -> Iterator[None]:
+    """Blame a ValueError or an OSError in the block on the user's input, named by `subject`."""
+    try:
+        yield
+    except (ValueError, OSError) as error:
+        message = describe(error)
+        named = subject is None or str(subject) in message
+        raise BadInput(message if named else f"{subject}: {message}") from error
+
+
+def describe(error: BaseException) -> str:
+    """An exception as a message for someone who did not ask for a traceback."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    if isinstance(error, MemoryError):
+        return f"out of memory. {error}".strip()
+    return str(error) or type(error).__name__
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    """Stop, with the line that installs `extra`, unless all these top-level `modules` are there."""
+    if missing := [module for module in modules if importlib.util.find_spec(module) is None]:
+        raise click.ClickException(
+            f"this command needs {', '.join(missing)}. Install it with:\n"
+            f"  pip install 'systoflow[{extra}]'"
+        )
+
+
+def check_writable(*paths: Path | None) -> None:
+    """Refuse output files that could not be written, before the work that fills them is done."""
+    seen: set[Path] = set()
+    for path in filter(None, paths):
+        if path.is_dir():
+            raise BadInput(f"cannot write {path}: it is a folder. Give a file's name.")
+        if not path.parent.is_dir():
+            raise BadInput(f"cannot write {path}: there is no folder {path.parent}")
+        if not os.access(path.parent, os.W_OK):
+            raise BadInput(f"cannot write {path}: the folder {path.parent} is read-only")
+        if path.resolve() in seen:
+            raise BadInput(f"{path} is named for two outputs. Give each its own file.")
+        seen.add(path.resolve())

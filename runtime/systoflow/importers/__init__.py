@@ -1,0 +1,61 @@
+"""Model files as graphs."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from systoflow.importers.model import Layer, Model, ModelError, Port
+
+__all__ = ["Layer", "Model", "ModelError", "Port", "load_model"]
+
+_HEAD_BYTES = 64
+_EXPORT = "Export the model to ONNX or TFLite."
+_OTHER_FORMATS = {
+    b"version https://git-lfs": "a Git LFS pointer, not the model. Fetch it with `git lfs pull`.",
+    b"PK\x03\x04": f"a zip archive, such as a PyTorch or Keras checkpoint. {_EXPORT}",
+    b"\x89HDF": f"an HDF5 file, such as a Keras model. {_EXPORT}",
+    b"\x80\x02": f"a pickle, such as an old PyTorch checkpoint. {_EXPORT}",
+    b"GGUF": f"a GGUF file. {_EXPORT}",
+    b"\x1f\x8b": "compressed with gzip. Unpack it first.",
+    b"\x93NUMPY": "a NumPy array, not a model. Inputs go after --input.",
+    b"<!doctype": "a web page, not a model. Download the raw file.",
+    b"<html": "a web page, not a model. Download the raw file.",
+}
+
+
+def load_model(path: str | os.PathLike[str]) -> Model:
+    """Read a TFLite or ONNX file. Raises `ModelError`, naming the file, if it cannot be used."""
+    path = Path(path)
+    try:
+        if model_format(path) == "tflite":
+            from systoflow.importers.tflite import import_tflite
+
+            return import_tflite(path)
+        from systoflow.importers.onnx import import_onnx
+
+        return import_onnx(path)
+    except ModelError as error:
+        if path.name in str(error):
+            raise
+        raise ModelError(f"{path}: {error}") from error
+
+
+def model_format(path: Path) -> str:
+    """`"tflite"` or `"onnx"`, going by the file's first bytes and not by its name."""
+    try:
+        with path.open("rb") as file:
+            head = file.read(_HEAD_BYTES)
+    except OSError as error:
+        raise ModelError(f"{path}: {error.strerror}. Give a .tflite or .onnx file.") from error
+    if head[4:8] == b"TFL3":
+        return "tflite"
+    if not head:
+        raise ModelError(f"{path} is empty")
+    for magic, what in _OTHER_FORMATS.items():
+        if head.lstrip().lower().startswith(magic.lower()):
+            raise ModelError(f"{path} is {what}")
+    # ONNX has no signature, but its writers all begin with the field that holds the IR version.
+    if head[0] == 0x08 or path.suffix.lower() == ".onnx":
+        return "onnx"
+    raise ModelError(f"{path} is neither a TFLite nor an ONNX model: it starts with {head[:8]!r}")

@@ -1,0 +1,85 @@
+"""What an importer returns, and the limits that every importer keeps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from systoflow.quant.derive import Quantization
+
+if TYPE_CHECKING:
+    from systoflow.graph import Graph, Tensor
+
+MAX_TENSOR_BYTES = 2**31
+"""No tensor that a file declares may be larger, so that a small file cannot exhaust memory."""
+
+
+class ModelError(ValueError):
+    """A model file is damaged, or uses something that is not supported."""
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output of a model, with the file's own name, type and layout."""
+
+    name: str
+    tensor: Tensor
+    quantization: Quantization | None = None
+    """What the tensor's integers mean, if it is quantised."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One operator of the file. The nodes that it became carry its name."""
+
+    name: str
+    op: str
+    macs: int = 0
+    """Multiply-accumulates for one run, where the importer knows them before any input comes."""
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model file as an ordinary graph, to be run with `Session(graph=model.graph)`."""
+
+    graph: Graph
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    layers: tuple[Layer, ...]
+    path: Path
+
+    def input(self, name: str) -> Port:
+        """The input of this name."""
+        return _find(self.inputs, name, "input")
+
+    def output(self, name: str) -> Port:
+        """The output of this name."""
+        return _find(self.outputs, name, "output")
+
+
+def _find(ports: tuple[Port, ...], name: str, kind: str) -> Port:
+    for port in ports:
+        if port.name == name:
+            return port
+    names = ", ".join(repr(port.name) for port in ports)
+    raise ValueError(f"the model has no {kind} named {name!r}; its {kind}s are {names}")
+
+
+def check_size(what: str, shape: Iterable[int | None], dtype: DTypeLike) -> None:
+    """Refuse a declared shape that is negative or too large. Unknown sizes count as one."""
+    sizes = [1 if size is None else int(size) for size in shape]
+    if any(size < 0 for size in sizes):
+        raise ModelError(f"{what} has a negative size in its shape {sizes}")
+    # An empty axis must not hide the size of the others.
+    size = math.prod(max(size, 1) for size in sizes) * np.dtype(dtype).itemsize
+    if size > MAX_TENSOR_BYTES:
+        raise ModelError(
+            f"{what} has shape {sizes}, which takes {size:,} bytes; "
+            f"the limit for one tensor is {MAX_TENSOR_BYTES:,}"
+        )
