@@ -1,0 +1,53 @@
+"""A dataflow runtime with TensorFlow 1's API: `import systoflow as tf`.
+
+Names are imported when first used, so that importing the package itself costs nothing.
+"""
+
+import importlib.util
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+# Each of these modules lists its share of the public names in `__all__`. Lightest first.
+_AREAS = ("api", "ops.api", "quant.api", "importers.api")
+_NAMESPACES = (
+    "errors",
+    "extend",
+    "layers",
+    "losses",
+    "nn",
+    "onnx_backend",
+    "random",
+    "summary",
+    "train",
+)
+
+if TYPE_CHECKING:
+    from systoflow import errors as errors
+    from systoflow import layers as layers
+    from systoflow import nn as nn
+    from systoflow import train as train
+    from systoflow.api import *  # noqa: F403
+    from systoflow.importers.api import *  # noqa: F403
+    from systoflow.ops.api import *  # noqa: F403
+    from systoflow.quant.api import *  # noqa: F403
+else:
+
+    def _load(module):
+        return importlib.import_module(f"{__name__}.{module}")
+
+    def __getattr__(name):
+        if name in _NAMESPACES:
+            return _load(name)
+        if name == "__all__":
+            return sorted(name for area in _AREAS for name in _load(area).__all__)
+        # `from systoflow import cli` asks here first, and must not load the op libraries.
+        if not name.startswith("_") and importlib.util.find_spec(f"{__name__}.{name}") is None:
+            for area in map(_load, _AREAS):
+                if name in area.__all__:
+                    globals()[name] = getattr(area, name)
+                    return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return [*__getattr__("__all__"), *_NAMESPACES]

@@ -1,0 +1,97 @@
+"""The runtime's share of the names that `import systoflow as tf` offers."""
+
+from systoflow.execution.options import ConfigProto, RunMetadata, RunOptions
+from systoflow.framework.basic_ops import (
+    constant,
+    convert_to_tensor,
+    group,
+    identity,
+    no_op,
+    placeholder,
+    placeholder_with_default,
+)
+from systoflow.framework.current import (
+    GraphKeys,
+    add_to_collection,
+    add_to_collections,
+    colocate_with,
+    control_dependencies,
+    device,
+    executing_eagerly,
+    get_collection,
+    get_collection_ref,
+    init_scope,
+    name_scope,
+    reset_default_graph,
+)
+from systoflow.framework.defaults import get_default_session
+from systoflow.framework.device_spec import DeviceSpec
+from systoflow.framework.dtypes import (
+    DType,
+    as_dtype,
+    bool,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    string,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from systoflow.framework.graph import Graph, get_default_graph
+from systoflow.framework.ir import GraphDef
+from systoflow.framework.shapes import TensorShape
+from systoflow.framework.tensor import Operation, Tensor
+
+__all__ = [
+    "ConfigProto",
+    "DType",
+    "DeviceSpec",
+    "Graph",
+    "GraphDef",
+    "GraphKeys",
+    "Operation",
+    "RunMetadata",
+    "RunOptions",
+    "Tensor",
+    "TensorShape",
+    "add_to_collection",
+    "add_to_collections",
+    "as_dtype",
+    "bool",
+    "colocate_with",
+    "constant",
+    "control_dependencies",
+    "convert_to_tensor",
+    "device",
+    "executing_eagerly",
+    "float16",
+    "float32",
+    "float64",
+    "get_collection",
+    "get_collection_ref",
+    "get_default_graph",
+    "get_default_session",
+    "group",
+    "identity",
+    "init_scope",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "name_scope",
+    "no_op",
+    "placeholder",
+    "placeholder_with_default",
+    "reset_default_graph",
+    "string",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+]

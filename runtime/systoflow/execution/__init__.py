@@ -1,0 +1,1 @@
+"""Sessions, plans and the executor."""

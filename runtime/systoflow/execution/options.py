@@ -1,0 +1,96 @@
+"""How a session and a step are configured, and what a step reports."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, NamedTuple
+
+from systoflow.framework import GraphDef, Layer
+
+
+@dataclass(kw_only=True)
+class ConfigProto:
+    """A session's settings.
+
+    Attributes:
+        device_count: how many devices of a type there are; one of each by default.
+        device_options: for each type, the options of its devices; or a list, with one entry each.
+        allow_soft_placement: run a node elsewhere if its device is missing or cannot take it.
+        log_device_placement: print each node's device to standard error as a plan is made.
+        device_filters: in a cluster, use only the tasks that match one of these.
+        operation_timeout_in_ms: the timeout of steps that give none of their own; 0 for none.
+        optimize: run the optimiser. It changes no result.
+        inter_op_parallelism_threads, intra_op_parallelism_threads: accepted, for TensorFlow
+            programs. They change nothing: NumPy's BLAS has its own settings.
+    """
+
+    device_count: dict[str, int] = field(default_factory=dict)
+    device_options: dict[str, Mapping[str, Any] | Sequence[Mapping[str, Any]]] = field(
+        default_factory=dict
+    )
+    allow_soft_placement: bool = False
+    log_device_placement: bool = False
+    device_filters: list[str] = field(default_factory=list)
+    operation_timeout_in_ms: int = 0
+    optimize: bool = True
+    inter_op_parallelism_threads: int = 0
+    intra_op_parallelism_threads: int = 0
+
+
+@dataclass(kw_only=True)
+class RunOptions:
+    """One step's settings. Any `trace_level` above NO_TRACE fills `RunMetadata.timings`."""
+
+    NO_TRACE: ClassVar[int] = 0
+    SOFTWARE_TRACE: ClassVar[int] = 1
+    HARDWARE_TRACE: ClassVar[int] = 2
+    FULL_TRACE: ClassVar[int] = 3
+
+    timeout_in_ms: int = 0
+    trace_level: int = 0
+    output_partition_graphs: bool = False  # They cost nothing, so are given either way.
+
+
+class Placement(NamedTuple):
+    """Where a node runs. `reason` says why a node on the CPU is not on an accelerator."""
+
+    node: str
+    op: str
+    device: str
+    reason: str | None
+    layer: Layer | None
+
+
+class Timing(NamedTuple):
+    """When a node, a device program or a transfer ran, in `time.perf_counter` seconds."""
+
+    node: str
+    op: str
+    device: str
+    start: float
+    end: float
+    layer: Layer | None
+
+
+@dataclass
+class RunMetadata:
+    """What a step did. Pass one to `Session.run`, which replaces its contents.
+
+    Attributes:
+        partition_graphs: one graph for each device, with its Send and Recv nodes.
+        placements: every node's device, those in subgraphs included.
+        programs: each device program in the plan, as its device's name and its graph.
+        timings: every node that ran, if the step was traced.
+        device_records: whatever the devices added as they ran, such as cycle counts.
+    """
+
+    partition_graphs: list[GraphDef] = field(default_factory=list)
+    placements: list[Placement] = field(default_factory=list)
+    programs: list[tuple[str, GraphDef]] = field(default_factory=list)
+    timings: list[Timing] = field(default_factory=list)
+    device_records: list[Any] = field(default_factory=list)
+
+    def clear(self) -> None:
+        for item in fields(self):
+            setattr(self, item.name, [])

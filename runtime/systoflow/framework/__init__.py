@@ -1,0 +1,104 @@
+"""What graphs are made of. The op libraries, the passes and the executor all build on this."""
+
+from systoflow.framework import dtypes, nest
+from systoflow.framework.basic_ops import (
+    CONST,
+    IDENTITY,
+    constant,
+    convert_alike,
+    convert_to_tensor,
+    group,
+    identity,
+    no_op,
+    placeholder,
+    placeholder_with_default,
+)
+from systoflow.framework.current import (
+    GraphKeys,
+    colocate_with,
+    control_dependencies,
+    device,
+    executing_eagerly,
+    init_scope,
+    name_scope,
+)
+from systoflow.framework.defaults import get_default_session
+from systoflow.framework.device_spec import DeviceSpec
+from systoflow.framework.dtypes import Array, DType, as_dtype
+from systoflow.framework.graph import Graph, get_default_graph, graph_for
+from systoflow.framework.ir import Attrs, Edge, GraphDef, Layer, Node, Spec
+from systoflow.framework.registry import Kernel, OpDef, all_ops, define_op, find_op
+from systoflow.framework.shapes import (
+    Dims,
+    Shape,
+    TensorShape,
+    are_compatible,
+    as_shape,
+    broadcast_shapes,
+    common_shape,
+    format_shape,
+    known_shape,
+    merge_shapes,
+)
+from systoflow.framework.static_values import frozen
+from systoflow.framework.step import KernelContext, Resources, Step
+from systoflow.framework.tensor import Operation, Tensor
+from systoflow.framework.tensor_like import TensorLike
+
+__all__ = [
+    "CONST",
+    "IDENTITY",
+    "Array",
+    "Attrs",
+    "DType",
+    "DeviceSpec",
+    "Dims",
+    "Edge",
+    "Graph",
+    "GraphDef",
+    "GraphKeys",
+    "Kernel",
+    "KernelContext",
+    "Layer",
+    "Node",
+    "OpDef",
+    "Operation",
+    "Resources",
+    "Shape",
+    "Spec",
+    "Step",
+    "Tensor",
+    "TensorLike",
+    "TensorShape",
+    "all_ops",
+    "are_compatible",
+    "as_dtype",
+    "as_shape",
+    "broadcast_shapes",
+    "colocate_with",
+    "common_shape",
+    "constant",
+    "control_dependencies",
+    "convert_alike",
+    "convert_to_tensor",
+    "define_op",
+    "device",
+    "dtypes",
+    "executing_eagerly",
+    "find_op",
+    "format_shape",
+    "frozen",
+    "get_default_graph",
+    "get_default_session",
+    "graph_for",
+    "group",
+    "identity",
+    "init_scope",
+    "known_shape",
+    "merge_shapes",
+    "name_scope",
+    "nest",
+    "no_op",
+    "placeholder",
+    "placeholder_with_default",
+]

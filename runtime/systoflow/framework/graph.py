@@ -1,0 +1,294 @@
+"""The graph that a user's program builds."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+import sys
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+import systoflow as tf  # Constants are ops, which are built on this module: look them up late.
+from systoflow.framework.defaults import pushed, stacks
+from systoflow.framework.device_spec import DeviceSpec
+from systoflow.framework.ir import Attrs, GraphDef, Layer, Spec
+from systoflow.framework.names import NameTable, unknown_name
+from systoflow.framework.scope import DeviceFunction, Scope
+from systoflow.framework.tensor import Operation, Tensor
+from systoflow.framework.tensor_like import TensorLike
+
+if TYPE_CHECKING:
+    from systoflow.framework.registry import OpDef
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_operation_ids = itertools.count()
+
+
+class _ThreadState(threading.local):
+    scope = Scope()
+
+
+class Graph:
+    """Operations, their names, and collections of things that belong with them."""
+
+    is_eager = False
+
+    def __init__(self) -> None:
+        self.seed: int | None = None
+        self._operations: dict[str, Operation] = {}
+        self._names = NameTable()
+        self._collections: dict[Any, list[Any]] = {}
+        self._thread = _ThreadState()
+        self._finalized = False
+
+    # Operations
+
+    def add_op(
+        self, definition: OpDef, inputs: Sequence[Any], attrs: Attrs, name: str | None = None
+    ) -> Operation:
+        """Apply an op in the current scope. A name that ends in "/" is used as it stands."""
+        self._check_not_finalized()
+        scope = self._thread.scope
+        tensors = tuple([self._input(value, scope) for value in inputs])
+        name = self._operation_name(name or definition.type)
+        op = Operation(self, next(_operation_ids), name, definition, tensors, attrs, scope)
+        op.origin = _users_line()
+        specs = self._infer(op)
+        op.outputs = [Tensor(op, index, spec) for index, spec in enumerate(specs)]
+        if scope.control:
+            op.control_inputs = list(scope.control)
+        if scope.devices or scope.colocate_with:
+            scope.assign_device(op)
+        self._record(op)
+        return op
+
+    def _input(self, value: Any, scope: Scope) -> Tensor:
+        if isinstance(value, Tensor):
+            tensor = value
+        else:
+            with self.as_default():
+                tensor = tf.convert_to_tensor(value)
+        if tensor.op.graph is not self:
+            tensor = self.adopt(tensor)
+        return tensor if tensor.op.body is scope.body else scope.reach(tensor)
+
+    def adopt(self, tensor: Tensor) -> Tensor:
+        """This graph's copy of another graph's tensor, which must be a plain value."""
+        if tensor.spec.value is None or not (tensor.op.implicit or tensor.graph.is_eager):
+            raise ValueError(f"the tensor {tensor.name!r} belongs to another graph")
+        with self.as_default():
+            return tf.constant(tensor.spec.value)
+
+    def _operation_name(self, name: str) -> str:
+        if not name.endswith("/"):
+            return self._names.unique(self._thread.scope.name + name)
+        if name[:-1] in self._operations:
+            return self._names.unique(name[:-1])
+        self._names.reserve(name[:-1])
+        return name[:-1]
+
+    def _infer(self, op: Operation) -> tuple[Spec, ...]:
+        specs = [tensor.spec for tensor in op.inputs]
+        try:
+            return op.definition.output_specs(specs, op.attrs)
+        except (TypeError, ValueError) as error:
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            given = f", given {', '.join(map(str, specs))}" if specs else ""
+            raise kind(f"{error}\n  in {op.node_def.describe()}{given}") from error
+
+    def _record(self, op: Operation) -> None:
+        self._operations[op.name] = op
+        if op.body is not None:
+            op.body.operations.append(op)
+
+    def unique_name(self, name: str, mark_as_used: bool = True) -> str:
+        """`name` under the current name scope, with a suffix if it is taken."""
+        return self._names.unique(self._thread.scope.name + name, mark_as_used)
+
+    def get_operations(self) -> list[Operation]:
+        return list(self._operations.values())
+
+    def get_operation_by_name(self, name: str) -> Operation:
+        if name in self._operations:
+            return self._operations[name]
+        if re.search(r":\d+$", name):
+            raise ValueError(f"{name!r} names a tensor, not an operation")
+        raise KeyError(unknown_name(name, self.get_operations()))
+
+    def get_tensor_by_name(self, name: str) -> Tensor:
+        op_name, _, index = name.rpartition(":")
+        if not (op_name and index.isdecimal()):
+            raise ValueError(f"{name!r} names an operation; a tensor's name is like '{name}:0'")
+        outputs = self.get_operation_by_name(op_name).outputs
+        if int(index) >= len(outputs):
+            raise KeyError(f"there is no tensor {name!r}: {op_name!r} has {len(outputs)} outputs")
+        return outputs[int(index)]
+
+    def as_graph_element(self, obj: Any) -> Tensor | Operation:
+        """The tensor or operation that `obj` is, names or stands for."""
+        if isinstance(obj, str):
+            if obj in self._operations or not re.search(r":\d+$", obj):
+                return self.get_operation_by_name(obj)
+            return self.get_tensor_by_name(obj)
+        element = obj.fetch_target() if isinstance(obj, TensorLike) else obj
+        if not isinstance(element, Tensor | Operation):
+            raise TypeError(f"expected a tensor, an operation or a name, got {obj!r:.80}")
+        if element.graph is not self:
+            raise ValueError(f"{element!r} belongs to another graph")
+        return element
+
+    def as_graph_def(self) -> GraphDef:
+        operations = self.get_operations()
+        return GraphDef({op.name: op.node_def for op in operations if op.body is None})
+
+    def finalize(self) -> None:
+        """Make the graph read-only."""
+        self._finalized = True
+
+    @property
+    def finalized(self) -> bool:
+        return self._finalized
+
+    def _check_not_finalized(self) -> None:
+        if self._finalized:
+            raise RuntimeError("the graph is finalized, and cannot be changed")
+
+    # Scopes
+
+    def as_default(self) -> AbstractContextManager[Graph]:
+        return pushed(stacks.graphs, self)
+
+    def outermost(self) -> Graph:
+        """The graph that owns the variables: this one, unless it is a function being traced."""
+        return self
+
+    @property
+    def scope(self) -> Scope:
+        """The scope in which this thread is adding operations."""
+        return self._thread.scope
+
+    @contextmanager
+    def scoped(self, **changes: Any) -> Iterator[None]:
+        """Change fields of the scope for the length of a `with` block."""
+        outer = self._thread.scope
+        self._thread.scope = replace(outer, **changes)
+        try:
+            yield
+        finally:
+            self._thread.scope = outer
+
+    @contextmanager
+    def name_scope(self, name: str | None) -> Iterator[str]:
+        """Prefix names with "name/". None goes back to the top; "name/" re-enters a scope."""
+        if name and not name.endswith("/"):
+            name = self.unique_name(name) + "/"
+        with self.scoped(name=name or ""):
+            yield name or ""
+
+    def get_name_scope(self) -> str:
+        return self.scope.name.removesuffix("/")
+
+    def device(
+        self, device_name_or_function: str | DeviceSpec | DeviceFunction | None
+    ) -> AbstractContextManager[None]:
+        """Ask for a device, within what enclosing scopes ask for. None clears those."""
+        device = device_name_or_function
+        if device is None:
+            return self.scoped(devices=())
+        if not callable(device):
+            device = DeviceSpec.from_string(str(device)).to_string()
+        return self.scoped(devices=(device, *self.scope.devices))
+
+    def colocate_with(self, op: Any, ignore_existing: bool = False) -> AbstractContextManager[None]:
+        """Put new operations on the device of `op`, whatever device scopes say."""
+        if op is None and not ignore_existing:
+            raise ValueError("to clear colocation, pass ignore_existing=True with None")
+        leader = op.anchor().op if isinstance(op, TensorLike) else op
+        if not isinstance(leader, Operation | None):
+            raise TypeError(f"expected an operation, a tensor or a variable, got {op!r:.80}")
+        return self.scoped(colocate_with=leader)
+
+    def control_dependencies(
+        self, control_inputs: Iterable[Any] | None
+    ) -> AbstractContextManager[None]:
+        """Make new operations wait for these too. None clears the enclosing dependencies."""
+        if control_inputs is None:
+            return self.scoped(control=())
+        added = [self._control_input(item) for item in control_inputs]
+        return self.scoped(control=tuple(dict.fromkeys([*self.scope.control, *added])))
+
+    def _control_input(self, item: Any) -> Operation:
+        element = self.as_graph_element(item)
+        op = element.op if isinstance(element, Tensor) else element
+        if op.body is not None and not (self.scope.body and self.scope.body.is_within(op.body)):
+            raise ValueError(f"{op!r} is inside a cond or while_loop, so nothing outside can wait")
+        return op
+
+    def layer_scope(self, name: str, op: str) -> AbstractContextManager[None]:
+        """Mark new operations as parts of one layer of a model file."""
+        return self.scoped(layer=Layer(name, op))
+
+    # Collections
+
+    def add_to_collection(self, name: Any, value: Any) -> None:
+        self._check_not_finalized()
+        self.get_collection_ref(name).append(value)
+
+    def add_to_collections(self, names: Any, value: Any) -> None:
+        for name in [names] if isinstance(names, str) else dict.fromkeys(names):
+            self.add_to_collection(name, value)
+
+    def get_collection_ref(self, name: Any) -> list[Any]:
+        return self._collections.setdefault(name, [])
+
+    def get_collection(self, name: Any, scope: str | None = None) -> list[Any]:
+        """A copy of a collection; with `scope`, only items whose names start with that pattern."""
+        items = self._collections.get(name, [])
+        if scope is None:
+            return list(items)
+        return [item for item in items if hasattr(item, "name") and re.match(scope, item.name)]
+
+    def get_all_collection_keys(self) -> list[str]:
+        return [name for name in self._collections if isinstance(name, str)]
+
+    def clear_collection(self, name: Any) -> None:
+        self._check_not_finalized()
+        self._collections.pop(name, None)
+
+
+_global_graph = Graph()
+
+
+def get_default_graph() -> Graph:
+    """The graph of the innermost `with graph.as_default():`, or else the process's own."""
+    graphs = stacks.graphs
+    return graphs[-1] if graphs else _global_graph
+
+
+def set_global_graph(graph: Graph) -> None:
+    global _global_graph
+    if stacks.graphs:
+        raise AssertionError("cannot replace the default graph inside `with graph.as_default():`")
+    _global_graph = graph
+
+
+def graph_for(inputs: Iterable[Any]) -> Graph:
+    """The graph that an op on `inputs` belongs in: theirs, or else the default one."""
+    for value in inputs:
+        if isinstance(value, TensorLike):
+            op = value.anchor().op
+            if not (op.implicit or op.graph.is_eager):
+                return op.graph
+    return get_default_graph()
+
+
+def _users_line() -> tuple[str, int] | None:
+    frame: FrameType | None = sys._getframe(2)
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return None if frame is None else (frame.f_code.co_filename, frame.f_lineno)

@@ -1,0 +1,164 @@
+"""The graph as passes, devices and stored files see it: plain data, never changed in place."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+from systoflow.framework.dtypes import Array, DType
+from systoflow.framework.shapes import Dims, Shape, format_shape
+
+Attrs: TypeAlias = Mapping[str, Any]
+"""None, bools, numbers, strings, bytes, DTypes, arrays, GraphDefs, and tuples of them."""
+
+
+@dataclass(slots=True)
+class Spec:
+    """What is known of a tensor before it is computed.
+
+    `value` is set for constants and for small results of shape arithmetic. `entries` holds the
+    elements of an integer vector of which only some are known, such as a shape with a free batch.
+    """
+
+    dtype: DType
+    shape: Shape
+    value: Array | None = field(default=None, compare=False, repr=False)
+    entries: Dims | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
+
+    def as_dims(self) -> Shape:
+        """This integer vector's elements, None where unknown; or None, if even its length is."""
+        if self.value is not None:
+            return tuple(self.value.reshape(-1).tolist())
+        if self.entries is not None:
+            return self.entries
+        if self.shape is not None and len(self.shape) == 1 and self.shape[0] is not None:
+            return (None,) * self.shape[0]
+        return None
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{format_shape(self.shape)}"
+
+
+class Edge(NamedTuple):
+    """One output of a node."""
+
+    node: str
+    port: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.node}:{self.port}"
+
+
+class Layer(NamedTuple):
+    """A layer of a model file, under the file's own name and op."""
+
+    name: str
+    op: str
+
+
+class Node(NamedTuple):
+    """One application of an op. `_replace` gives a changed copy."""
+
+    name: str
+    op: str
+    inputs: tuple[Edge, ...]
+    attrs: Attrs
+    outputs: tuple[Spec, ...]
+    control: tuple[str, ...] = ()  # Nodes that must have run first.
+    device: str = ""  # The user's request before placement; a full name after it.
+    colocation: str = ""  # Nodes that share this name share a device.
+    layer: Layer | None = None
+    origin: tuple[str, int] | None = None  # The user's file and line.
+
+    @property
+    def input(self) -> list[str]:
+        """Inputs as TensorFlow writes them: "node", "node:1", and "^node" for a control edge."""
+        data = [str(edge) if edge.port else edge.node for edge in self.inputs]
+        return data + [f"^{name}" for name in self.control]
+
+    def edge(self, port: int = 0) -> Edge:
+        return Edge(self.name, port)
+
+    def edges(self) -> tuple[Edge, ...]:
+        return tuple(Edge(self.name, port) for port in range(len(self.outputs)))
+
+    def predecessors(self) -> list[str]:
+        """The nodes that this one waits for, through data or control edges."""
+        return [edge.node for edge in self.inputs] + list(self.control)
+
+    def subgraphs(self) -> dict[str, GraphDef]:
+        return {key: value for key, value in self.attrs.items() if isinstance(value, GraphDef)}
+
+    def describe(self) -> str:
+        """The node, and where it came from, for an error message."""
+        text = f"node {self.name!r} ({self.op})"
+        if self.layer is not None:
+            return f"{text}, from layer {self.layer.name!r} ({self.layer.op})"
+        return text if self.origin is None else f"{text}, made at {self.origin[0]}:{self.origin[1]}"
+
+
+@dataclass(frozen=True, eq=False)
+class GraphDef:
+    """Nodes by name, each after all that it waits for.
+
+    As a function, it takes one value for each of the `Argument` nodes named in `arguments`,
+    runs what `results` and `targets` need, and gives the values of `results`.
+    """
+
+    nodes: Mapping[str, Node]
+    arguments: tuple[str, ...] = ()
+    results: tuple[Edge, ...] = ()
+    targets: tuple[str, ...] = ()
+
+    @property
+    def node(self) -> list[Node]:
+        """The nodes as a list, under TensorFlow's name for it."""
+        return list(self.nodes.values())
+
+    def spec(self, edge: Edge) -> Spec:
+        return self.nodes[edge.node].outputs[edge.port]
+
+    def input_specs(self, node: Node) -> list[Spec]:
+        return [self.spec(edge) for edge in node.inputs]
+
+    def constant(self, edge: Edge) -> Array | None:
+        """The value on `edge`, if it is the same at every step."""
+        return self.spec(edge).value
+
+    @cached_property
+    def _consumers(self) -> Mapping[Edge, list[Node]]:
+        found = defaultdict(list)
+        for node in self.nodes.values():
+            for edge in node.inputs:
+                found[edge].append(node)
+        return found
+
+    def consumers(self, edge: Edge) -> list[Node]:
+        """The nodes that read `edge`, once for each time they do. It may be a result as well."""
+        return self._consumers.get(edge, [])
+
+    @cached_property
+    def op_types(self) -> frozenset[str]:
+        """Every op type here and in the subgraphs."""
+        return frozenset(node.op for node in self.walk())
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, and after each the nodes of its subgraphs."""
+        for node in self.nodes.values():
+            yield node
+            if node.attrs:
+                for subgraph in node.subgraphs().values():
+                    yield from subgraph.walk()
+
+    def with_nodes(self, nodes: Mapping[str, Node]) -> GraphDef:
+        return replace(self, nodes=nodes)
+
+    def __repr__(self) -> str:
+        return f"<GraphDef of {len(self.nodes)} nodes>"

@@ -1,0 +1,173 @@
+"""Static shapes: plain tuples inside the runtime, and `TensorShape` for users."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeAlias, overload
+
+Dims: TypeAlias = tuple[int | None, ...]
+"""A shape of known rank. None is a size that is known only at run time."""
+
+Shape: TypeAlias = Dims | None
+"""None is a shape whose rank is unknown too."""
+
+
+def as_shape(value: Any) -> Shape:
+    """The shape that None, a size, a sequence of sizes or a TensorShape stands for."""
+    if isinstance(value, TensorShape):
+        return value.sizes
+    if value is None:
+        return None
+    sizes = value if isinstance(value, Iterable) else [value]
+    dims = tuple(None if size is None else operator.index(size) for size in sizes)
+    if any(size is not None and size < 0 for size in dims):
+        raise ValueError(f"sizes cannot be negative, got {list(dims)}")
+    return dims
+
+
+def format_shape(shape: Shape) -> str:
+    return "<unknown>" if shape is None else str(shape)
+
+
+def known_shape(shape: Shape) -> tuple[int, ...] | None:
+    """`shape` if every size is known, otherwise None."""
+    return None if shape is None or None in shape else shape  # type: ignore[return-value]
+
+
+def are_compatible(a: Shape, b: Shape) -> bool:
+    """Whether one array could have both shapes."""
+    if a is None or b is None or a == b:
+        return True
+    return len(a) == len(b) and all(
+        x is None or y is None or x == y for x, y in zip(a, b, strict=True)
+    )
+
+
+def merge_shapes(a: Shape, b: Shape) -> Shape:
+    """All that is known of an array that has both shapes."""
+    if a is None or b is None or a == b:
+        return b if a is None else a
+    if not are_compatible(a, b):
+        raise ValueError(f"shapes {a} and {b} are not compatible")
+    return tuple(y if x is None else x for x, y in zip(a, b, strict=True))
+
+
+def common_shape(a: Shape, b: Shape) -> Shape:
+    """All that is known of an array that has one shape or the other."""
+    if a is None or b is None or len(a) != len(b):
+        return None
+    return tuple(x if x == y else None for x, y in zip(a, b, strict=True))
+
+
+def broadcast_shapes(a: Shape, b: Shape) -> Shape:
+    """The shape of an element-wise result, by NumPy's rules."""
+    if a == b:
+        return a
+    if a is None or b is None:
+        return None
+    rank = max(len(a), len(b))
+    dims: list[int | None] = []
+    for x, y in zip((1,) * (rank - len(a)) + a, (1,) * (rank - len(b)) + b, strict=True):
+        if x == 1 or (x is None and y != 1):
+            dims.append(y)
+        elif y in (1, None, x):
+            dims.append(x)
+        else:
+            raise ValueError(f"shapes {a} and {b} cannot be broadcast together")
+    return tuple(dims)
+
+
+class Dimension(int):
+    """A known size. An int, with the `value` attribute that TensorFlow 1 programs read."""
+
+    @property
+    def value(self) -> int:
+        return int(self)
+
+
+class TensorShape:
+    """What is known of a tensor's shape before it is computed. Unknown sizes are None."""
+
+    __slots__ = ("sizes",)
+
+    def __init__(self, dims: Any = None) -> None:
+        self.sizes: Shape = as_shape(dims)
+
+    @property
+    def ndims(self) -> int | None:
+        return None if self.sizes is None else len(self.sizes)
+
+    rank = ndims
+
+    @property
+    def dims(self) -> list[Dimension | None] | None:
+        return None if self.sizes is None else list(self)
+
+    def as_list(self) -> list[int | None]:
+        if self.sizes is None:
+            raise ValueError("the shape's rank is unknown")
+        return list(self.sizes)
+
+    def is_fully_defined(self) -> bool:
+        return known_shape(self.sizes) is not None
+
+    def num_elements(self) -> int | None:
+        sizes = known_shape(self.sizes)
+        return None if sizes is None else math.prod(sizes)
+
+    def is_compatible_with(self, other: Any) -> bool:
+        return are_compatible(self.sizes, as_shape(other))
+
+    def assert_is_compatible_with(self, other: Any) -> None:
+        self.merge_with(other)
+
+    def merge_with(self, other: Any) -> TensorShape:
+        return TensorShape(merge_shapes(self.sizes, as_shape(other)))
+
+    def with_rank(self, rank: int) -> TensorShape:
+        return self.merge_with([None] * rank)
+
+    def concatenate(self, other: Any) -> TensorShape:
+        tail = as_shape(other)
+        return TensorShape(None if self.sizes is None or tail is None else self.sizes + tail)
+
+    __add__ = concatenate
+
+    def __radd__(self, other: Any) -> TensorShape:
+        return TensorShape(other).concatenate(self)
+
+    @overload
+    def __getitem__(self, key: int) -> Dimension | None: ...
+    @overload
+    def __getitem__(self, key: slice) -> TensorShape: ...
+    def __getitem__(self, key: int | slice) -> TensorShape | Dimension | None:
+        if isinstance(key, slice):
+            return TensorShape(None if self.sizes is None else self.sizes[key])
+        size = None if self.sizes is None else self.sizes[key]
+        return None if size is None else Dimension(size)
+
+    def __iter__(self) -> Iterator[Dimension | None]:
+        return (self[axis] for axis in range(len(self)))
+
+    def __len__(self) -> int:
+        return len(self.as_list())
+
+    def __bool__(self) -> bool:
+        return self.sizes is not None
+
+    def __eq__(self, other: object) -> bool:
+        try:
+            return self.sizes == as_shape(other)
+        except (TypeError, ValueError):
+            return False
+
+    def __hash__(self) -> int:
+        return hash(self.sizes)
+
+    def __repr__(self) -> str:
+        return f"TensorShape({None if self.sizes is None else list(self.sizes)})"
+
+    def __str__(self) -> str:
+        return format_shape(self.sizes)

@@ -1,0 +1,180 @@
+"""Operations and tensors: the handles that a user's program holds on a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from systoflow.framework.defaults import get_default_session
+from systoflow.framework.dtypes import Array, DType
+from systoflow.framework.ir import Attrs, Edge, Node, Spec
+from systoflow.framework.shapes import TensorShape, as_shape, merge_shapes
+from systoflow.framework.tensor_like import TensorLike
+
+if TYPE_CHECKING:
+    from systoflow.execution.session import Session
+    from systoflow.framework.graph import Graph
+    from systoflow.framework.registry import OpDef
+    from systoflow.framework.scope import Scope
+
+
+class Tensor(TensorLike):
+    """One output of an operation. `==` is identity, so that tensors can be keys of a feed."""
+
+    __slots__ = ("__weakref__", "op", "spec", "value_index")
+
+    def __init__(self, op: Operation, value_index: int, spec: Spec) -> None:
+        self.op = op
+        self.value_index = value_index
+        self.spec = spec
+
+    @property
+    def name(self) -> str:
+        return f"{self.op.name}:{self.value_index}"
+
+    @property
+    def edge(self) -> Edge:
+        return Edge(self.op.name, self.value_index)
+
+    @property
+    def graph(self) -> Graph:
+        return self.op.graph
+
+    @property
+    def device(self) -> str:
+        return self.op.device
+
+    @property
+    def dtype(self) -> DType:
+        return self.spec.dtype
+
+    @property
+    def shape(self) -> TensorShape:
+        return TensorShape(self.spec.shape)
+
+    def get_shape(self) -> TensorShape:
+        return self.shape
+
+    def set_shape(self, shape: Any) -> None:
+        """Add to what is known of the shape."""
+        spec = self.spec
+        merged = merge_shapes(spec.shape, as_shape(shape))
+        self.spec = Spec(spec.dtype, merged, spec.value, spec.entries)
+
+    def consumers(self) -> list[Operation]:
+        return [op for op in self.graph.get_operations() if self in op.inputs]
+
+    def eval(self, feed_dict: Any = None, session: Session | None = None) -> Any:
+        """Compute the tensor in `session`, or in the default session."""
+        return _session_or_default(session, self.name).run(self, feed_dict)
+
+    def numpy(self) -> Any:
+        """The value of a tensor that was computed in eager mode."""
+        self._refuse("a value")
+
+    def as_tensor(self) -> Tensor:
+        return self
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        self._refuse("a NumPy array")
+
+    def __bool__(self) -> bool:
+        self._refuse("a Python bool", "; to branch on it, use tf.cond")
+
+    def _refuse(self, role: str, advice: str = "") -> NoReturn:
+        raise TypeError(
+            f"the tensor {self.name!r} has no value until a session runs it, "
+            f"so cannot be used as {role}{advice}"
+        )
+
+    def __repr__(self) -> str:
+        return f"<tf.Tensor {self.name!r} shape={self.shape} dtype={self.dtype}>"
+
+
+class Operation:
+    """A node of a graph. `id` grows with each one made, so sorting by it is a topological sort."""
+
+    __slots__ = (
+        "attrs",
+        "body",
+        "colocation",
+        "control_inputs",
+        "definition",
+        "device",
+        "graph",
+        "id",
+        "implicit",
+        "inputs",
+        "layer",
+        "name",
+        "origin",
+        "outputs",
+    )
+
+    def __init__(
+        self,
+        graph: Graph,
+        id: int,
+        name: str,
+        definition: OpDef,
+        inputs: tuple[Tensor, ...],
+        attrs: Attrs,
+        scope: Scope,
+    ) -> None:
+        self.graph = graph
+        self.id = id
+        self.name = name
+        self.definition = definition
+        self.inputs = inputs
+        self.attrs = attrs
+        self.body = scope.body
+        self.layer = scope.layer
+        self.outputs: list[Tensor] = []
+        self.control_inputs: Sequence[Operation] = ()
+        self.device = ""
+        self.colocation = ""
+        self.origin: tuple[str, int] | None = None
+        self.implicit = False  # A constant made from a plain value, which any graph may copy.
+
+    @property
+    def type(self) -> str:
+        return self.definition.type
+
+    @property
+    def node_def(self) -> Node:
+        return Node(
+            self.name,
+            self.definition.type,
+            tuple([Edge(tensor.op.name, tensor.value_index) for tensor in self.inputs]),
+            self.attrs,
+            tuple([tensor.spec for tensor in self.outputs]),
+            tuple([op.name for op in self.control_inputs]),
+            self.device,
+            self.colocation,
+            self.layer,
+            self.origin,
+        )
+
+    def get_attr(self, name: str) -> Any:
+        if name not in self.attrs:
+            raise ValueError(f"the operation {self.name!r} has no attribute {name!r}")
+        return self.attrs[name]
+
+    def values(self) -> tuple[Tensor, ...]:
+        return tuple(self.outputs)
+
+    def run(self, feed_dict: Any = None, session: Session | None = None) -> None:
+        """Run the operation in `session`, or in the default session."""
+        _session_or_default(session, self.name).run(self, feed_dict)
+
+    def __repr__(self) -> str:
+        return f"<tf.Operation {self.name!r} type={self.type}>"
+
+
+def _session_or_default(session: Session | None, name: str) -> Session:
+    if (session := session or get_default_session()) is None:
+        raise ValueError(
+            f"cannot run {name!r} with no default session: "
+            "pass session=, or call this inside `with tf.Session():`"
+        )
+    return session
