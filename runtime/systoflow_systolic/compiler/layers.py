@@ -1,0 +1,115 @@
+"""What the compiler is given: layers of plain data, joined by tensors with known shapes."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from systoflow.ops.window import Window
+from systoflow.quant.rescale import Rescale
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """A program's input or a layer's output, known by its identity. Images are NHWC.
+
+    It holds int8, unless a product without a rescale makes it: then it holds int32, and can only
+    be reshaped or leave the program.
+    """
+
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Layer:
+    name: str
+    output: Tensor
+
+    @property
+    def inputs(self) -> Iterator[Tensor]:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if field.name != "output":
+                parts = value if isinstance(value, tuple) else (value,)
+                yield from (part for part in parts if isinstance(part, Tensor))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Product(Layer):
+    """`rescale(bias + Σ (input - input_zero) * (weights - weight_zeros))`, or the bare int32 Σ.
+
+    The host sends weights and zero points that arrive at run time, so they must be inputs of the
+    program. Only a `MatMul`'s weights may be made by another layer.
+    """
+
+    input: Tensor
+    weights: NDArray[np.int8] | Tensor
+    input_zero: int | Tensor = 0
+    """One value."""
+    weight_zeros: int | NDArray[np.integer[Any]] | Tensor = 0
+    """One value, or one for each output channel."""
+    bias: int | NDArray[np.integer[Any]] = 0
+    """Likewise."""
+    rescale: Rescale | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Conv(Product):
+    """The weights are (height, width, channels of a group, outputs)."""
+
+    window: Window
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MatMul(Product):
+    """(..., m, k) by (..., k, n), broadcast as in NumPy. `weight_zeros` broadcast to the weights."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MaxPool(Layer):
+    input: Tensor
+    window: Window
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AvgPool(Layer):
+    """Output pixel (y, x) is `rescales[counts[y, x]]` of its window's Σ (input - input_zero)."""
+
+    input: Tensor
+    window: Window
+    input_zero: int
+    counts: NDArray[np.int64]
+    rescales: Mapping[int, Rescale]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Add(Layer):
+    """`rescale(table_a[a + 128] + table_b[b + 128])`, for operands of one shape."""
+
+    a: Tensor
+    b: Tensor
+    table_a: NDArray[np.int32]
+    table_b: NDArray[np.int32]
+    rescale: Rescale
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Lookup(Layer):
+    """`table[input + 128]`."""
+
+    input: Tensor
+    table: NDArray[np.int8]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Reshape(Layer):
+    input: Tensor
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Concat(Layer):
+    """Joins tensors along their last axis."""
+
+    parts: tuple[Tensor, ...]
