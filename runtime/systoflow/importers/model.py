@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from systoflow.quant.derive import Quantization
 
 if TYPE_CHECKING:
-    from systoflow.graph import Graph, Tensor
+    from systoflow.framework import Graph, Tensor
 
 MAX_TENSOR_BYTES = 2**31
 """No tensor that a file declares may be larger, so that a small file cannot exhaust memory."""
@@ -32,6 +32,15 @@ class Port:
     tensor: Tensor
     quantization: Quantization | None = None
     """What the tensor's integers mean, if it is quantised."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.tensor.dtype.numpy
+
+    @property
+    def shape(self) -> tuple[int | None, ...] | None:
+        """None for a size that the file leaves open, or for all of it if the rank is open too."""
+        return self.tensor.spec.shape
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,14 @@ def round_away(values: ArrayLike) -> NDArray[Any]:
         return np.asarray(whole + np.copysign(np.abs(values - whole) >= 0.5, values))
 
 
+def activation_range(output: Quantization, low: float, high: float) -> tuple[int, int]:
+    """The int8 clamp that keeps an output's real values from `low` to `high`."""
+    with np.errstate(over="ignore"):
+        steps = round_away(np.array([low, high], np.float32) / np.float32(output.scale))
+    lowest, highest = np.clip(steps + output.zero_point, -128, 127)
+    return int(lowest), int(highest)
+
+
 def match_real_product(
     scales: ArrayLike, zero_point: int = 0, low: int = -128, high: int = 127
 ) -> Rescale | None:

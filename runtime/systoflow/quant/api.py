@@ -1,0 +1,149 @@
+"""The ops through which a user's own graph reaches the accelerator."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from systoflow.framework import Array, Tensor, as_dtype, convert_to_tensor
+from systoflow.framework.dtypes import float32, int8, int32
+from systoflow.quant.derive import Quantization, activation_range
+from systoflow.quant.host_ops import DEQUANTIZE, QUANTIZE
+from systoflow.quant.ops import MATMUL_INTEGER, QUANTIZED_CONV2D
+from systoflow.quant.rescale import Rescale, Rounding
+
+__all__ = ["dequantize", "matmul_integer", "quantize", "quantized_conv2d"]
+
+_ACTIVATIONS = {None: (-np.inf, np.inf), "relu": (0, np.inf), "relu6": (0, 6)}
+
+
+def quantize(
+    x: Any, scale: ArrayLike, zero_point: ArrayLike = 0, dtype: Any = int8, name: str | None = None
+) -> Tensor:
+    """`round(x / scale) + zero_point`, with ties to even, saturated to int8 or uint8.
+
+    `scale` and `zero_point` are numbers, or have one entry for each channel of the last axis.
+    """
+    return QUANTIZE(
+        convert_to_tensor(x, dtype_hint=None if hasattr(x, "dtype") else float32),
+        scale=_scales("scale", scale),
+        zero_point=_zero_points("zero_point", zero_point),
+        rounding=Rounding.EVEN.value,
+        dtype=as_dtype(dtype),
+        name=name,
+    )
+
+
+def dequantize(
+    x: Any, scale: ArrayLike, zero_point: ArrayLike = 0, name: str | None = None
+) -> Tensor:
+    """`(x - zero_point) * scale` as float32, for 8-bit values or the int32 sums of a matmul."""
+    scale, zero_point = _scales("scale", scale), _zero_points("zero_point", zero_point)
+    return DEQUANTIZE(x, scale=scale, zero_point=zero_point, name=name)
+
+
+def matmul_integer(
+    a: Any, b: Any, a_zero_point: Any = 0, b_zero_point: Any = 0, name: str | None = None
+) -> Tensor:
+    """The exact int32 product `(a - a_zero_point) @ (b - b_zero_point)` of int8 or uint8 matrices.
+
+    Leading axes broadcast. The zero points may be tensors; `b_zero_point` may have an entry for
+    each column.
+    """
+    a, b = _eight_bit(a), _eight_bit(b)
+    zero_points = _zero_point_of(a, a_zero_point), _zero_point_of(b, b_zero_point)
+    return MATMUL_INTEGER(a, b, *zero_points, name=name)
+
+
+def quantized_conv2d(
+    input: Any,
+    filter: Any,
+    bias: Any = None,
+    *,
+    input_scale: float,
+    filter_scale: ArrayLike,
+    output_scale: float,
+    input_zero_point: int = 0,
+    filter_zero_point: ArrayLike = 0,
+    output_zero_point: int = 0,
+    strides: int | Sequence[int] = 1,
+    padding: str | Sequence[Sequence[int]] = "SAME",
+    dilations: int | Sequence[int] = 1,
+    activation: str | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Convolve int8 NHWC images with an int8 filter, and rescale to int8 with ties to even.
+
+    Args:
+        filter: (height, width, depth, outputs). A depth below the input's channels makes groups;
+            a depth of 1 is a depthwise convolution.
+        bias: int32, in steps of `input_scale * filter_scale`.
+        filter_scale, filter_zero_point: one for all outputs, or one for each.
+        strides, dilations: a number, (rows, columns), or four numbers as in `nn.conv2d`.
+        padding: "SAME", "VALID", or ((top, bottom), (left, right)). It holds the real value zero.
+        activation: None, "relu" or "relu6".
+    """
+    if activation not in _ACTIVATIONS:
+        raise ValueError(f"activation must be one of {list(_ACTIVATIONS)}, got {activation!r}")
+    input, filter = _eight_bit(input), _eight_bit(filter)
+    if bias is None:
+        if not filter.spec.shape or filter.spec.shape[-1] is None:
+            raise ValueError("without a bias, the filter's number of outputs must be known")
+        bias = np.zeros(filter.spec.shape[-1], np.int32)
+    output = Quantization(
+        _scales("output_scale", output_scale).item(),
+        _zero_points("output_zero_point", output_zero_point).item(),
+    )
+    products = _scales("input_scale", input_scale).item() * _scales("filter_scale", filter_scale)
+    clamp = activation_range(output, *_ACTIVATIONS[activation])
+    rescale = Rescale.nearest(products / output.scale, Rounding.EVEN, output.zero_point, *clamp)
+    if not isinstance(padding, str):
+        padding = tuple((int(before), int(after)) for before, after in padding)
+    return QUANTIZED_CONV2D(
+        input,
+        filter,
+        convert_to_tensor(bias, int32),
+        input_zero_point=_zero_points("input_zero_point", input_zero_point).item(),
+        filter_zero_points=_zero_points("filter_zero_point", filter_zero_point).reshape(-1),
+        strides=_pair("strides", strides),
+        dilations=_pair("dilations", dilations),
+        padding=padding,
+        name=name,
+        **rescale.attrs(),
+    )
+
+
+def _eight_bit(operand: Any) -> Tensor:
+    """Python's integers become int8. Arrays and tensors keep their type, for the op to judge."""
+    return convert_to_tensor(operand, None if hasattr(operand, "dtype") else int8)
+
+
+def _zero_point_of(operand: Tensor, zero_point: Any) -> Tensor:
+    if isinstance(zero_point, np.ndarray | np.generic):
+        zero_point = zero_point.tolist()  # So that a value which does not fit is an error.
+    return convert_to_tensor(zero_point, operand.dtype)
+
+
+def _scales(role: str, values: ArrayLike) -> Array:
+    scales = np.array(values, np.float64)
+    if not np.all(np.isfinite(scales) & (scales > 0)):
+        raise ValueError(f"{role} must be positive and finite, got {values}")
+    return scales
+
+
+def _zero_points(role: str, values: ArrayLike) -> Array:
+    if np.asarray(values).dtype.kind not in "iu":
+        raise TypeError(f"{role} must be an integer, got {values}")
+    return np.array(values, np.int64)
+
+
+def _pair(role: str, steps: int | Sequence[int]) -> tuple[int, int]:
+    match np.ravel(steps).tolist():
+        case [step]:
+            return step, step
+        case [rows, columns] | [1, rows, columns, 1]:
+            return rows, columns
+    raise ValueError(f"{role} must be a number, (rows, columns) or (1, rows, columns, 1): {steps}")

@@ -1,0 +1,277 @@
+"""The quantised ops that belong on an accelerator, with their CPU kernels.
+
+They hold integers only: whoever builds one derives its multipliers and tables (see `derive`).
+Images are NHWC. A window is given by `strides`, `dilations` and `padding`, as for float ops,
+and a rescale by the attributes of `Rescale.attrs`.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from systoflow.framework import (
+    Array,
+    Dims,
+    DType,
+    Kernel,
+    OpDef,
+    Spec,
+    broadcast_shapes,
+    define_op,
+    merge_shapes,
+)
+from systoflow.framework.dtypes import int8, int32, uint8
+from systoflow.ops.window import output_size
+from systoflow.quant import integer
+from systoflow.quant.derive import pool_rescale
+from systoflow.quant.rescale import Rescale
+
+Prepared = TypeVar("Prepared")
+
+
+def check_dtype(role: str, spec: Spec, *allowed: DType) -> None:
+    """Raise TypeError unless the input that plays `role` has one of the allowed types."""
+    if spec.dtype not in allowed:
+        raise TypeError(f"{role} must be {' or '.join(map(str, allowed))}, got {spec.dtype}")
+
+
+def _dims(role: str, spec: Spec, rank: int) -> Dims:
+    if spec.shape is not None and len(spec.shape) != rank:
+        raise ValueError(f"{role} must have {rank} axes, got shape {spec.shape}")
+    return spec.shape or (None,) * rank
+
+
+def _define(type: str, infer: Callable[..., Spec], prepare: Callable[..., Kernel]) -> OpDef:
+    def cpu(*arrays: Array, **attrs: Any) -> Any:
+        return prepare(*[Spec(int8, None)] * len(arrays), **attrs)(*arrays)
+
+    return define_op(type, infer=infer, cpu=cpu, prepare=prepare, offload=True)
+
+
+def _once_if_constant(make: Callable[..., Prepared], *specs: Spec) -> Callable[..., Prepared]:
+    """`make`, which prepares weights. If they are constants, its first result is kept."""
+    if any(spec.value is None for spec in specs):
+        return make
+    kept = functools.cache(lambda: make(*(spec.value for spec in specs)))
+    return lambda *arrays: kept()
+
+
+def _check_layer(x: Spec, weights: Spec, bias: Spec, outputs: int | None, attrs: Any) -> None:
+    check_dtype("the input", x, int8)
+    check_dtype("the weights", weights, int8)
+    check_dtype("the bias", bias, int32)
+    merge_shapes(bias.shape, (outputs,))
+    sizes = {
+        "multipliers": Rescale.from_attrs(attrs).multipliers.size,
+        "weight zero points": np.size(attrs["filter_zero_points"]),
+    }
+    for role, size in sizes.items():
+        if outputs is not None and size not in (1, outputs):
+            raise ValueError(f"{outputs} output channels need 1 or {outputs} {role}, got {size}")
+    for zero_points in map(np.asarray, (attrs["input_zero_point"], attrs["filter_zero_points"])):
+        if np.any((zero_points < -128) | (zero_points > 127)):
+            raise ValueError(f"zero points must fit int8, got {zero_points}")
+
+
+def _convolved_shape(x: Spec, filters: Spec, attrs: Any) -> Dims:
+    batch, *image, channels = _dims("the input", x, 4)
+    *kernel, depth, outputs = _dims("the filter", filters, 4)
+    _groups(channels, depth, outputs)
+    size = output_size(image, kernel, attrs["strides"], attrs["dilations"], attrs["padding"])
+    return batch, *size, outputs
+
+
+def _groups(channels: int | None, depth: int | None, outputs: int | None) -> int:
+    if channels is None or depth is None or outputs is None:
+        return 1
+    if not (channels and depth and outputs) or channels % depth or outputs % (channels // depth):
+        raise ValueError(
+            f"{outputs} filters of depth {depth} do not divide into groups over {channels} channels"
+        )
+    return channels // depth
+
+
+def _convolver(filters: Spec, zero_points: Spec, attrs: Any) -> Callable[..., Array]:
+    """`(x, x_zero_point, filters, their zero points, rescale, bias) -> y`, for either convolution."""
+
+    @functools.cache
+    def preparer(groups: int) -> Callable[..., integer.Filters]:
+        make = functools.partial(integer.Filters, groups=groups)
+        return _once_if_constant(make, filters, zero_points)
+
+    def convolve(x: Array, x_zero: Any, weights: Array, zeros: Any, *drain: Any) -> Array:
+        window = integer.node_window(attrs, x.shape[1:3], weights.shape[:2])
+        prepared = preparer(_groups(x.shape[3], *weights.shape[2:]))(weights, zeros)
+        return prepared.convolve(x, x_zero, window, *drain)
+
+    return convolve
+
+
+def _conv_spec(x: Spec, filters: Spec, bias: Spec, **attrs: Any) -> Spec:
+    shape = _convolved_shape(x, filters, attrs)
+    _check_layer(x, filters, bias, shape[-1], attrs)
+    return Spec(int8, shape)
+
+
+def _prepare_conv(x: Spec, filters: Spec, bias: Spec, **attrs: Any) -> Kernel:
+    x_zero, zeros = attrs["input_zero_point"], np.asarray(attrs["filter_zero_points"])
+    convolve = _convolver(filters, Spec(int8, zeros.shape, zeros), attrs)
+    rescale = Rescale.from_attrs(attrs)
+    return lambda x, filters, bias: convolve(x, x_zero, filters, zeros, rescale, bias)
+
+
+QUANTIZED_CONV2D = _define("QuantizedConv2D", _conv_spec, _prepare_conv)
+"""(x, filter, bias): the filter is (height, width, channels of a group, outputs).
+
+Attributes: `input_zero_point`, `filter_zero_points`, a window and a rescale.
+"""
+
+
+def _dense_spec(x: Spec, weights: Spec, bias: Spec, **attrs: Any) -> Spec:
+    depth, outputs = _dims("the weights", weights, 2)
+    _check_layer(x, weights, bias, outputs, attrs)
+    if x.shape is None:
+        return Spec(int8, None)
+    if not x.shape or (None not in (depth, x.shape[-1]) and depth != x.shape[-1]):
+        raise ValueError(f"an input of shape {x.shape} does not go with weights {weights.shape}")
+    return Spec(int8, (*x.shape[:-1], outputs))
+
+
+def _prepare_dense(x: Spec, weights: Spec, bias: Spec, **attrs: Any) -> Kernel:
+    make = functools.partial(integer.Weights, zero_points=attrs["filter_zero_points"])
+    prepared, rescale = _once_if_constant(make, weights), Rescale.from_attrs(attrs)
+
+    def dense(x: Array, weights: Array, bias: Array) -> Array:
+        rows = integer.centred(x, attrs["input_zero_point"])
+        return rescale(prepared(weights).multiply(rows), bias)
+
+    return dense
+
+
+QUANTIZED_MATMUL = _define("QuantizedMatMul", _dense_spec, _prepare_dense)
+"""(x, weights, bias): (..., k) by (k, n). Attributes as for a convolution, less the window."""
+
+
+def _check_raw_operand(role: str, operand: Spec, zero_point: Spec) -> None:
+    check_dtype(role, operand, int8, uint8)
+    check_dtype(f"the zero point of {role}", zero_point, operand.dtype)
+    if operand.shape is not None:
+        merge_shapes(operand.shape, broadcast_shapes(operand.shape, zero_point.shape))
+
+
+def _matmul_integer_spec(a: Spec, b: Spec, a_zero: Spec, b_zero: Spec) -> Spec:
+    _check_raw_operand("a", a, a_zero)
+    _check_raw_operand("b", b, b_zero)
+    if a.shape is None or b.shape is None:
+        return Spec(int32, None)
+    if min(len(a.shape), len(b.shape)) < 2 or len({a.shape[-1], b.shape[-2]} - {None}) > 1:
+        raise ValueError(f"needs shapes (..., m, k) and (..., k, n), got {a.shape} and {b.shape}")
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2]) or ()
+    return Spec(int32, (*batch, a.shape[-2], b.shape[-1]))
+
+
+def _prepare_matmul_integer(a: Spec, b: Spec, a_zero: Spec, b_zero: Spec) -> Kernel:
+    prepared = _once_if_constant(integer.Weights, b, b_zero)
+
+    def matmul(a: Array, b: Array, a_zero: Array, b_zero: Array) -> Array:
+        sums = prepared(b, b_zero).multiply(integer.centred(a, a_zero))
+        # Through int64, so that a sum too long for int32 wraps as an integer would.
+        return sums.astype(np.int64).astype(np.int32)
+
+    return matmul
+
+
+MATMUL_INTEGER = _define("MatMulInteger", _matmul_integer_spec, _prepare_matmul_integer)
+"""(a, b, a_zero, b_zero) -> int32. Each zero point has its operand's type, and broadcasts to it."""
+
+
+def _conv_integer_spec(x: Spec, filters: Spec, x_zero: Spec, zeros: Spec, **attrs: Any) -> Spec:
+    _check_raw_operand("the input", x, x_zero)
+    _check_raw_operand("the filter", filters, zeros)
+    return Spec(int32, _convolved_shape(x, filters, attrs))
+
+
+def _prepare_conv_integer(
+    x: Spec, filters: Spec, x_zero: Spec, zeros: Spec, **attrs: Any
+) -> Kernel:
+    convolve = _convolver(filters, zeros, attrs)
+    return lambda x, filters, x_zero, zeros: convolve(x, x_zero, filters, zeros).astype(np.int32)
+
+
+CONV_INTEGER = _define("ConvInteger", _conv_integer_spec, _prepare_conv_integer)
+"""(x, filter, x_zero, filter_zero) -> int32. Attributes: a window."""
+
+
+def _check_table(name: str, table: Array, dtype: DType) -> None:
+    if np.shape(table) != (256,) or table.dtype != dtype.numpy:
+        raise ValueError(f"{name} must hold 256 {dtype} values")
+
+
+def _add_spec(a: Spec, b: Spec, **attrs: Any) -> Spec:
+    check_dtype("a", a, int8)
+    check_dtype("b", b, int8)
+    for name in ("table_a", "table_b"):
+        _check_table(name, attrs[name], int32)
+        if np.abs(attrs[name].astype(np.int64)).max() >= 2**30:
+            raise ValueError(f"the entries of {name} must be under 2**30 in size")
+    if Rescale.from_attrs(attrs).multipliers.size != 1:
+        raise ValueError("an add has one multiplier for all its channels")
+    return Spec(int8, broadcast_shapes(a.shape, b.shape))
+
+
+def _prepare_add(a: Spec, b: Spec, **attrs: Any) -> Kernel:
+    @functools.cache
+    def every_sum() -> Array:
+        values = np.arange(256, dtype=np.uint8).view(np.int8)
+        return integer.add(values[:, None], values, attrs).reshape(-1)
+
+    def add(a: Array, b: Array) -> Array:
+        if max(a.size, b.size) < 2**14:  # Too few to repay working out every sum.
+            return integer.add(a, b, attrs)
+        return every_sum().take(a.view(np.uint8).astype(np.uint16) << 8 | b.view(np.uint8))
+
+    return add
+
+
+QUANTIZED_ADD = _define("QuantizedAdd", _add_spec, _prepare_add)
+"""(a, b): the rescale of `table_a[a] + table_b[b]`. `derive.add_attrs` gives the attributes."""
+
+
+def _average_spec(x: Spec, **attrs: Any) -> Spec:
+    check_dtype("the input", x, int8)
+    batch, *image, channels = _dims("the input", x, 4)
+    pool_rescale(attrs, 1)
+    window = attrs["ksize"], attrs["strides"], attrs["dilations"], attrs["padding"]
+    size = (1, 1) if attrs["ksize"] is None else output_size(image, *window)
+    return Spec(int8, (batch, *size, channels))
+
+
+def _average(x: Array, **attrs: Any) -> Array:
+    return integer.average_pool(x, integer.node_window(attrs, x.shape[1:3]), attrs)
+
+
+QUANTIZED_AVG_POOL = define_op("QuantizedAvgPool", infer=_average_spec, cpu=_average, offload=True)
+"""(x): `derive.pool_rescale` of each window's sum. A `ksize` of None is the whole image.
+
+Attributes: `ksize` and a window, `count_padding`, `input_zero_point`, `scale` (the input's over
+the output's), `rounding`, `output_zero_point`, `low` and `high`.
+"""
+
+
+def _lookup_spec(x: Spec, *, table: Array) -> Spec:
+    check_dtype("the input", x, int8)
+    _check_table("table", table, int8)
+    return Spec(int8, x.shape)
+
+
+QUANTIZED_LOOKUP = define_op(
+    "QuantizedLookup",
+    infer=_lookup_spec,
+    cpu=lambda x, *, table: integer.look_up(table, x),
+    offload=True,
+)
+"""(x): any function of one int8, as a `table` whose first entry is for -128."""
