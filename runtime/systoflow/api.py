@@ -1,6 +1,7 @@
 """The runtime's share of the names that `import systoflow as tf` offers."""
 
 from systoflow.execution.options import ConfigProto, RunMetadata, RunOptions
+from systoflow.execution.session import InteractiveSession, Session
 from systoflow.framework.basic_ops import (
     constant,
     convert_to_tensor,
@@ -55,9 +56,11 @@ __all__ = [
     "Graph",
     "GraphDef",
     "GraphKeys",
+    "InteractiveSession",
     "Operation",
     "RunMetadata",
     "RunOptions",
+    "Session",
     "Tensor",
     "TensorShape",
     "add_to_collection",

@@ -83,6 +83,10 @@ class Node(NamedTuple):
         data = [str(edge) if edge.port else edge.node for edge in self.inputs]
         return data + [f"^{name}" for name in self.control]
 
+    def on(self, device: str) -> Node:
+        """A copy on another device, made faster than `_replace` would: every node needs one."""
+        return Node(*self[:6], device, *self[7:])
+
     def edge(self, port: int = 0) -> Edge:
         return Edge(self.name, port)
 

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from systoflow import errors
 from systoflow.framework.ir import Node
@@ -109,3 +109,19 @@ class KernelContext:
                 raise self.step.error
         finally:
             withdraw()
+
+
+def blame(error: Exception, node: Node) -> NoReturn:
+    """Raise the OpError that stands for `error`, which `node`'s kernel raised."""
+    if isinstance(error, errors.OpError):
+        error.node_def = error.node_def or node
+        raise error
+    reported: errors.OpError
+    if isinstance(error, ArithmeticError | LookupError | TypeError | ValueError):
+        reported = errors.InvalidArgumentError(str(error))
+    elif isinstance(error, MemoryError):
+        reported = errors.ResourceExhaustedError(str(error))
+    else:
+        reported = errors.UnknownError(f"{type(error).__name__}: {error}")
+    reported.node_def = node
+    raise reported from error

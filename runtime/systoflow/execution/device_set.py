@@ -1,0 +1,79 @@
+"""The devices of one process. Accelerators are loaded only when a graph may need them."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from systoflow import devices
+from systoflow.devices import Device
+from systoflow.execution.options import ConfigProto
+
+LOCAL_TASK = "/job:localhost/replica:0/task:0"
+
+
+class DeviceAttributes(NamedTuple):
+    name: str
+    device_type: str
+
+
+class DeviceSet:
+    def __init__(self, config: ConfigProto, task: str = LOCAL_TASK) -> None:
+        self._task = task
+        self._counts = {kind.upper(): count for kind, count in config.device_count.items()}
+        self._options = {kind.upper(): options for kind, options in config.device_options.items()}
+        for kind, count in self._counts.items():
+            least = 1 if kind == "CPU" else 0
+            if not isinstance(count, int) or count < least:
+                raise ValueError(f"device_count[{kind!r}] must be {least} or more, got {count!r}")
+        if self._options and (unknown := self._options.keys() - set(devices.device_types())):
+            raise ValueError(
+                f"device_options names {', '.join(sorted(unknown))}, but the accelerators "
+                f"installed are: {', '.join(devices.device_types()) or 'none'}"
+            )
+        self._cpus = dict.fromkeys(self._names("CPU", self._counts.get("CPU", 1)))
+        self._accelerators: dict[str, Device] | None = None
+        self._locks: dict[str, threading.Lock] = {}
+        self._loading = threading.Lock()
+        # What is registered in this process or named in the configuration is meant to be used.
+        named = {kind for kind, count in self._counts.items() if count and kind != "CPU"}
+        self.expects_accelerators = bool(
+            named or self._options or devices.registered_device_types()
+        )
+
+    def all(self, accelerators: bool = True) -> dict[str, Device | None]:
+        """Devices by name, CPUs first and as None."""
+        return {**self._cpus, **(self._loaded() if accelerators else {})}
+
+    def accelerator(self, name: str) -> tuple[Device, threading.Lock]:
+        """A device, and the lock to hold while using it."""
+        return self._loaded()[name], self._locks[name]
+
+    def close(self) -> None:
+        for name, device in (self._accelerators or {}).items():
+            with self._locks[name]:
+                device.close()
+
+    def _loaded(self) -> dict[str, Device]:
+        with self._loading:
+            if self._accelerators is None:
+                kinds = [kind for kind in devices.device_types() if self._counts.get(kind, 1)]
+                self._accelerators = {d.name: d for kind in kinds for d in self._make(kind)}
+                self._locks = {name: threading.Lock() for name in self._accelerators}
+            return self._accelerators
+
+    def _make(self, kind: str) -> list[Device]:
+        device_class = devices.device_class(kind)
+        options: Any = self._options.get(kind, {})
+        if isinstance(options, Mapping):
+            options = [options] * self._counts.get(kind, device_class.default_count)
+        elif self._counts.get(kind, len(options)) != len(options):
+            raise ValueError(
+                f"device_count asks for {self._counts[kind]} {kind} devices, "
+                f"but device_options describes {len(options)}"
+            )
+        return list(map(device_class, self._names(kind, len(options)), options))
+
+    def _names(self, kind: str, count: int) -> list[str]:
+        return [f"{self._task}/device:{kind}:{index}" for index in range(count)]

@@ -1,0 +1,143 @@
+"""Run one device's graph: count each unit's pending inputs, and start it when none is left."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Container, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeAlias
+
+from systoflow.execution.chain import Action, Chain, record_timing
+from systoflow.execution.scheduler import Frame, Resume, Task
+from systoflow.framework import Edge, GraphDef, Node
+
+Waiter: TypeAlias = Callable[[Frame, Sequence[Any]], Task]
+"""How to run a node that may have to wait: from its inputs, a task that gives its outputs."""
+
+
+@dataclass(eq=False)
+class _Unit:
+    """A node that waits; or all the others that lie behind the same set of waiting nodes."""
+
+    waits: bool = False
+    nodes: list[Node] = field(default_factory=list)
+    inputs: dict[Edge, None] = field(default_factory=dict)
+    outputs: dict[Edge, None] = field(default_factory=dict)
+    successors: dict[_Unit, None] = field(default_factory=dict)
+    predecessors: int = 0
+    start: Waiter = field(init=False)
+
+    def operands(self) -> Iterable[Edge]:
+        """What `start` takes: a node may read one edge twice, but a chain takes each once."""
+        return self.nodes[0].inputs if self.waits else self.inputs
+
+
+class Executor:
+    """Runs a graph any number of times, from any number of threads.
+
+    Nodes that never wait are grouped into chains. A chain holds only nodes that depend on the
+    same waiting nodes, so that grouping delays nothing behind a wait that it does not need.
+    """
+
+    def __init__(self, graph: GraphDef, kernel_for: Callable[[Node], Action | Waiter]) -> None:
+        self._arguments = [Edge(name) for name in graph.arguments]
+        self._results = graph.results
+        given = set(graph.arguments)
+        nodes = [node for node in graph.nodes.values() if node.name not in given]
+        kernels = {node.name: kernel_for(node) for node in nodes}
+        actions = {name: k for name, k in kernels.items() if isinstance(k, Action)}
+
+        def action_for(node: Node) -> Action:
+            return actions[node.name]
+
+        self.chain: Chain | None = None
+        """The whole graph as one chain, if nothing in it waits."""
+        if len(actions) == len(kernels):
+            self.chain = Chain(nodes, self._arguments, graph.results, action_for)
+            return
+        self._units = _group(nodes, actions, graph.results)
+        for unit in self._units:
+            if isinstance(kernel := kernels[unit.nodes[0].name], Action):
+                chain = Chain(unit.nodes, list(unit.inputs), list(unit.outputs), action_for)
+                unit.start = partial(_at_once, chain)
+            else:
+                unit.start = partial(_timed, kernel, unit.nodes[0])
+                unit.outputs = dict.fromkeys(unit.nodes[0].edges())
+        self._reads = dict.fromkeys(graph.results, 1)
+        for edge in (edge for unit in self._units for edge in unit.inputs):
+            self._reads[edge] = self._reads.get(edge, 0) + 1
+
+    def run(self, frame: Frame, arguments: Sequence[Any]) -> Task:
+        if self.chain is not None:
+            return self.chain(frame, arguments)
+        values = dict(zip(self._arguments, arguments, strict=True))
+        yield partial(self._run_units, frame, values)
+        return [values[edge] for edge in self._results]
+
+    def _run_units(self, frame: Frame, values: dict[Edge, Any], resume: Resume) -> None:
+        pending = {unit: unit.predecessors for unit in self._units}
+        reads_left = dict(self._reads)
+
+        def start(unit: _Unit) -> None:
+            inputs = [values[edge] for edge in unit.operands()]
+            for edge in unit.inputs:
+                reads_left[edge] -= 1
+                if not reads_left[edge]:
+                    del values[edge]
+            frame.scheduler.start(unit.start(frame, inputs), partial(finish, unit))
+
+        def finish(unit: _Unit, outputs: Sequence[Any]) -> None:
+            values.update(zip(unit.outputs, outputs, strict=True))
+            del pending[unit]
+            for successor in unit.successors:
+                pending[successor] -= 1
+                if not pending[successor]:
+                    start(successor)
+            if not pending:
+                resume(None)
+
+        for unit in self._units:
+            if not unit.predecessors:
+                start(unit)
+
+
+def _group(nodes: Sequence[Node], actions: Container[str], results: Sequence[Edge]) -> list[_Unit]:
+    behind: dict[str, int] = {}  # By node, a bit for each waiting node that is it or before it.
+    unit_of: dict[str, _Unit] = {}
+    chains: dict[int, _Unit] = {}
+    waiters = 0
+    for node in nodes:
+        mask = 0
+        for name in node.predecessors():
+            mask |= behind.get(name, 0)
+        if node.name in actions:
+            unit = chains.get(mask) or chains.setdefault(mask, _Unit())
+        else:
+            unit, mask, waiters = _Unit(waits=True), mask | 1 << waiters, waiters + 1
+        behind[node.name], unit_of[node.name] = mask, unit
+        unit.nodes.append(node)
+        for name in node.predecessors():
+            if (before := unit_of.get(name, unit)) is not unit and unit not in before.successors:
+                before.successors[unit] = None
+                unit.predecessors += 1
+        unit.inputs.update((e, None) for e in node.inputs if unit_of.get(e.node) is not unit)
+    units = list(dict.fromkeys(unit_of.values()))
+    for edge in (*results, *(edge for unit in units for edge in unit.inputs)):
+        if edge.node in unit_of:
+            unit_of[edge.node].outputs[edge] = None
+    return units
+
+
+def _at_once(chain: Chain, frame: Frame, inputs: Sequence[Any]) -> Task:
+    frame.step.check()
+    return chain(frame, inputs)
+    yield  # Makes this a generator.
+
+
+def _timed(waiter: Waiter, node: Node, frame: Frame, inputs: Sequence[Any]) -> Task:
+    start = time.perf_counter()
+    outputs = yield from waiter(frame, inputs)
+    if frame.step.trace:
+        record_timing(frame, node, start)
+    return outputs

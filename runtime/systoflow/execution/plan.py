@@ -1,0 +1,79 @@
+"""From a pruned graph to partitions: lower, place, optimise, join and partition."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+from systoflow.execution.options import ConfigProto, Placement, RunMetadata
+from systoflow.framework import GraphDef, find_op
+from systoflow.passes.fold import fold_constants, fold_shapes, requests_accelerator
+from systoflow.passes.join import join_runs
+from systoflow.passes.lowering import lower, needs_lowering
+from systoflow.passes.optimize import optimize
+from systoflow.passes.partition import partition, pass_on_constants_control
+from systoflow.passes.place import BOOKKEEPING, Devices, place
+from systoflow.passes.subgraphs import everywhere
+from systoflow.passes.transfers import DEVICE_PROGRAM
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What runs where. The first partition is the home device's: it takes and gives the values."""
+
+    partitions: Mapping[str, GraphDef]
+    placed: GraphDef  # Before runs were joined into programs.
+    reasons: Mapping[str, str]
+
+    def describe(self, metadata: RunMetadata) -> None:
+        """Fill in what is known before the step runs."""
+        metadata.partition_graphs += self._description.partition_graphs
+        metadata.placements += self._description.placements
+        metadata.programs += self._description.programs
+
+    @cached_property
+    def _description(self) -> RunMetadata:
+        def reason(name: str, device: str) -> str | None:
+            return self.reasons.get(name, default) if "/device:CPU:" in device else None
+
+        default = "no accelerator is in use" if not self.reasons else "no accelerator takes it"
+        nodes = [node for graph in self.partitions.values() for node in graph.walk()]
+        return RunMetadata(
+            partition_graphs=list(partition(self.placed, next(iter(self.partitions))).values()),
+            placements=[
+                Placement(
+                    node.name, node.op, node.device, reason(node.name, node.device), node.layer
+                )
+                for node in self.placed.walk()
+                if node.op not in BOOKKEEPING
+            ],
+            programs=[(n.device, n.attrs["graph"]) for n in nodes if n.op == DEVICE_PROGRAM.type],
+        )
+
+
+def may_use_accelerator(graph: GraphDef) -> bool:
+    """Whether the graph holds a quantised op, a layer of a model file, or a request for one."""
+    return (
+        any(find_op(op).offload for op in graph.op_types)
+        or needs_lowering(graph)
+        or any(node.layer or (node.device and requests_accelerator(node)) for node in graph.walk())
+    )
+
+
+def make_plan(graph: GraphDef, devices: Devices, config: ConfigProto) -> Plan:
+    accelerators = {name for name, device in devices.items() if device is not None}
+    if accelerators or needs_lowering(graph):
+        graph = everywhere(lambda g: fold_constants(lower(fold_shapes(g))), graph)
+    graph, reasons = place(graph, devices, config.allow_soft_placement)
+    if config.log_device_placement:
+        for node in graph.walk():
+            print(f"{node.name}: ({node.op}): {node.device}", file=sys.stderr)
+    if config.optimize:
+        graph = optimize(graph)
+    if len(devices) > 1:
+        graph = everywhere(pass_on_constants_control, graph)
+    join = partial(join_runs, accelerators=accelerators)
+    joined = everywhere(join, graph) if accelerators else graph
+    return Plan(partition(joined, next(iter(devices))), graph, reasons)

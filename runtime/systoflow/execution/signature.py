@@ -1,0 +1,107 @@
+"""One combination of fetches and feeds: checked once, then used to convert each step's values."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from systoflow.framework import (
+    Array,
+    Graph,
+    GraphDef,
+    Operation,
+    Tensor,
+    TensorLike,
+    are_compatible,
+    dtypes,
+)
+from systoflow.passes.extract import extract
+from systoflow.passes.specialize import specialize
+
+
+class Signature:
+    def __init__(self, graph: Graph, fetches: Sequence[Any], feed_keys: Sequence[Any]) -> None:
+        self.feeds = [_feed_target(graph, key) for key in feed_keys]
+        if len(set(self.feeds)) < len(self.feeds):
+            twice = next(tensor for tensor in self.feeds if self.feeds.count(tensor) > 1)
+            raise ValueError(f"{twice.name!r} is fed twice")
+        elements = [_fetch_target(graph, fetch) for fetch in fetches]
+        self._results = list(dict.fromkeys(e for e in elements if isinstance(e, Tensor)))
+        self._targets = list(dict.fromkeys(e for e in elements if isinstance(e, Operation)))
+        positions: dict[object, int] = {tensor: i for i, tensor in enumerate(self._results)}
+        self._positions = [positions.get(element) for element in elements]
+
+    def graph_def(self) -> GraphDef:
+        graph = extract(self.feeds, self._results, self._targets)
+        if any(t.spec.value is not None or t.spec.entries is not None for t in self.feeds):
+            # What was worked out from these tensors as the graph was built no longer holds.
+            specs = [graph.nodes[name].outputs[0] for name in graph.arguments]
+            return specialize(graph, specs, keep_shapes=False)
+        return graph
+
+    def arguments(self, values: Sequence[Any]) -> list[Array]:
+        return list(map(_fed_array, self.feeds, values))
+
+    def fetched(self, results: Sequence[Any]) -> list[Any]:
+        """A value for each fetch. None shares memory with the graph, a feed or another result."""
+        seen: set[int] = set()
+        values = [_owned(value, seen) for value in results]
+        return [None if position is None else values[position] for position in self._positions]
+
+
+def _fetch_target(graph: Graph, fetch: Any) -> Tensor | Operation:
+    try:
+        element = graph.as_graph_element(fetch)
+    except KeyError as error:
+        raise ValueError(f"cannot fetch {fetch!r}: {error.args[0]}") from None
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"cannot fetch {fetch!r:.80}: {error}") from None
+    if (element.op if isinstance(element, Tensor) else element).body is not None:
+        raise ValueError(f"cannot fetch {element.name!r}: it is inside a cond or while_loop")
+    return element
+
+
+def _feed_target(graph: Graph, key: Any) -> Tensor:
+    try:
+        tensor = graph.as_graph_element(key.anchor() if isinstance(key, TensorLike) else key)
+    except (KeyError, TypeError, ValueError) as error:
+        raise TypeError(f"cannot feed {key!r:.80}: {error.args[0]}") from None
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"cannot feed the operation {tensor.name!r}; feed '{tensor.name}:0'")
+    if tensor.op.body is not None:
+        raise ValueError(f"cannot feed {tensor.name!r}: it is inside a cond or while_loop")
+    return tensor
+
+
+def _fed_array(tensor: Tensor, value: Any) -> Array:
+    spec = tensor.spec
+    try:
+        if value is None:
+            raise TypeError("the value is None")
+        if spec.dtype is dtypes.string:
+            value = dtypes.to_array(value, dtypes.string)
+        array = np.asarray(value, spec.dtype.numpy).view()
+    except (OverflowError, TypeError, ValueError) as error:
+        kind = ValueError if isinstance(error, ValueError) else TypeError
+        raise kind(f"cannot feed {tensor.name!r}, which needs {spec.dtype}: {error}") from None
+    if array.shape != spec.shape and not are_compatible(array.shape, spec.shape):
+        raise ValueError(
+            f"cannot feed a value of shape {array.shape} to {tensor.name!r}, "
+            f"which has the shape {spec.shape}"
+        )
+    array.setflags(write=False)
+    return array
+
+
+def _owned(value: Any, seen: set[int]) -> Any:
+    if not isinstance(value, np.ndarray):
+        return value
+    if not value.ndim:
+        return value[()]
+    memory = id(value if value.base is None else value.base)
+    if memory in seen or not value.flags.writeable:
+        return value.copy()
+    seen.add(memory)
+    return value

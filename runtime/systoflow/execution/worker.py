@@ -1,0 +1,136 @@
+"""Give each node of a partition its kernel, and run the partitions of one process together."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from systoflow.devices import Program
+from systoflow.execution import calls
+from systoflow.execution.chain import Action
+from systoflow.execution.device_set import DeviceSet
+from systoflow.execution.executor import Executor, Waiter
+from systoflow.execution.rendezvous import Key, Rendezvous
+from systoflow.execution.scheduler import Frame, Scheduler, Task
+from systoflow.framework import GraphDef, KernelContext, Node, Resources, Step, find_op
+from systoflow.framework.step import blame
+from systoflow.passes.transfers import DEVICE_PROGRAM, FOLLOW, RECV, SEND
+
+
+class LoadedPartitions:
+    """Some of a plan's partitions, compiled for this process's devices and ready to run."""
+
+    def __init__(
+        self,
+        partitions: Mapping[str, GraphDef],
+        devices: DeviceSet,
+        resources: Resources,
+        session_resources: Resources,
+    ) -> None:
+        self._devices = devices
+        self._resources = resources
+        self._session_resources = session_resources
+        # Programs get threads only where two accelerators could be busy at once.
+        self._overlap_programs = sum("/device:CPU:" not in name for name in partitions) > 1
+        self._plain: dict[str, Action] = {}
+        self._executors = [self._executor(graph) for graph in partitions.values()]
+        alone = len(partitions) == 1 and SEND.type not in next(iter(partitions.values())).op_types
+        self._chain = self._executors[0].chain if alone else None
+
+    def run(
+        self, step: Step, arguments: Sequence[Any] = (), rendezvous: Rendezvous | None = None
+    ) -> list[Any]:
+        """Run every partition to its end. The first takes `arguments`, and gives the results."""
+        with np.errstate(all="ignore"):
+            if self._chain is not None:
+                return self._chain(Frame(step, _NO_SCHEDULER), arguments)
+            frame = Frame(step, Scheduler(step, rendezvous or Rendezvous()))
+            first, *others = self._executors
+            tasks = [first.run(frame, arguments), *(other.run(frame, ()) for other in others)]
+            results: list[Any] = frame.scheduler.run(tasks)[0]
+            return results
+
+    def _executor(self, graph: GraphDef) -> Executor:
+        return Executor(graph, partial(self._kernel, graph))
+
+    def _kernel(self, graph: GraphDef, node: Node) -> Action | Waiter:
+        if not node.attrs and node.op in self._plain:
+            return self._plain[node.op]
+        if node.op == SEND.type:
+            return Action(partial(_send, node), takes_frame=True)
+        if node.op == RECV.type:
+            return partial(_receive, node)
+        if node.op == DEVICE_PROGRAM.type:
+            return self._program(node)
+        if subgraphs := node.subgraphs():
+            executors = {key: self._executor(subgraph) for key, subgraph in subgraphs.items()}
+            if node.op == FOLLOW.type:
+                return partial(calls.follow, node, executors)
+            return calls.caller(node, executors)
+        return self._cpu_kernel(graph, node)
+
+    def _cpu_kernel(self, graph: GraphDef, node: Node) -> Action | Waiter:
+        op = find_op(node.op)
+        try:
+            kernel = op.kernel(graph.input_specs(node) if op.prepare else (), node.attrs)
+        except Exception as error:
+            blame(error, node)
+        if not op.stateful:
+            action = Action(kernel, gives_sequence=op.multi_output)
+            if not (node.attrs or op.prepare):
+                self._plain[node.op] = action
+            return action
+        resources, session_resources = self._resources, self._session_resources
+
+        def with_context(frame: Frame, *inputs: Any) -> Any:
+            return kernel(KernelContext(frame.step, node, resources, session_resources), *inputs)
+
+        action = Action(with_context, takes_frame=True, gives_sequence=op.multi_output)
+        return partial(_in_thread, node, action) if op.blocking else action
+
+    def _program(self, node: Node) -> Action | Waiter:
+        device, lock = self._devices.accelerator(node.device)
+        with lock:
+            program = device.compile(node.attrs["graph"])
+        action = Action(partial(_run_program, program, lock), takes_frame=True, gives_sequence=True)
+        return partial(_in_thread, node, action) if self._overlap_programs else action
+
+
+_NO_SCHEDULER: Any = None  # A lone chain neither waits nor sends.
+
+
+def _key(node: Node, frame: Frame) -> Key:
+    attrs = node.attrs
+    return Key(attrs["send_device"], attrs["recv_device"], attrs["tensor_name"], frame.name)
+
+
+def _send(node: Node, frame: Frame, value: Any = None) -> None:
+    frame.scheduler.rendezvous.send(_key(node, frame), value)
+
+
+def _receive(node: Node, frame: Frame, _: Sequence[Any]) -> Task:
+    value = yield frame.scheduler.receive(_key(node, frame))
+    return [value] if node.outputs else []
+
+
+def _in_thread(node: Node, action: Action, frame: Frame, inputs: Sequence[Any]) -> Task:
+    def work() -> Any:
+        try:
+            return action.kernel(frame, *inputs)
+        except Exception as error:
+            blame(error, node)
+
+    result = yield frame.scheduler.in_thread(work)
+    if not node.outputs:
+        return []
+    return result if action.gives_sequence else [result]
+
+
+def _run_program(program: Program, lock: threading.Lock, frame: Frame, *inputs: Any) -> Any:
+    with lock:
+        frame.step.check()
+        return program(frame.step, [np.asarray(value) for value in inputs])

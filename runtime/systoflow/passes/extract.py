@@ -1,0 +1,61 @@
+"""From a client graph to the GraphDef of one step: only what the fetches need, cut at the feeds."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from operator import attrgetter
+
+from systoflow.framework import Edge, GraphDef, Node, Operation, Spec, Tensor
+from systoflow.framework.basic_ops import ARGUMENT, PLACEHOLDER
+
+
+def extract(
+    feeds: Sequence[Tensor], results: Sequence[Tensor], targets: Sequence[Operation]
+) -> GraphDef:
+    """The function from `feeds` to `results` that also runs `targets`.
+
+    Every feed becomes an argument. The cost depends on what is needed, not on the whole graph.
+    """
+    arguments = {tensor: argument_for(tensor) for tensor in feeds}
+    nodes = {node.name: node for node in arguments.values()}
+    moved = {t.edge: node.edge() for t, node in arguments.items() if node.name != t.op.name}
+    roots = [*(tensor.op for tensor in results if tensor not in arguments), *targets]
+    for op in _needed(roots, arguments.keys()):
+        if op.name not in nodes:
+            nodes[op.name] = redirected(op.node_def, moved) if moved else op.node_def
+    return GraphDef(
+        nodes,
+        tuple(arguments[tensor].name for tensor in feeds),
+        tuple(moved.get(tensor.edge, tensor.edge) for tensor in results),
+        tuple(op.name for op in targets),
+    )
+
+
+def argument_for(tensor: Tensor) -> Node:
+    """The Argument that takes a tensor's place. A placeholder's keeps the placeholder's name."""
+    op = tensor.op
+    name = op.name if op.definition in (PLACEHOLDER, ARGUMENT) else f"given/{tensor.name}"
+    return argument_node(name, tensor.spec)._replace(origin=op.origin)
+
+
+def argument_node(name: str, spec: Spec) -> Node:
+    attrs = {"dtype": spec.dtype, "shape": spec.shape}
+    return Node(name, ARGUMENT.type, (), attrs, (Spec(spec.dtype, spec.shape),))
+
+
+def redirected(node: Node, moved: dict[Edge, Edge]) -> Node:
+    inputs = tuple([moved.get(edge, edge) for edge in node.inputs])
+    return node if inputs == node.inputs else node._replace(inputs=inputs)
+
+
+def _needed(roots: Iterable[Operation], given: Collection[Tensor]) -> list[Operation]:
+    needed: set[Operation] = set()
+    pending = list(roots)
+    while pending:
+        if (op := pending.pop()) not in needed:
+            needed.add(op)
+            for tensor in op.inputs:
+                if tensor not in given:
+                    pending.append(tensor.op)
+            pending += op.control_inputs
+    return sorted(needed, key=attrgetter("id"))

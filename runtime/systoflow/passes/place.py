@@ -1,0 +1,185 @@
+"""Placement: give every node a device, the same one every time."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
+from typing import NamedTuple, NoReturn
+
+from systoflow import errors
+from systoflow.devices import Affinity, Device, Offer, Refusal
+from systoflow.framework import DeviceSpec, GraphDef, Node
+from systoflow.framework.device_spec import task_of
+from systoflow.passes.subgraphs import map_subgraphs
+
+Devices = Mapping[str, Device | None]
+"""Devices by full name, the preferred first. A CPU is None, and the first is a CPU."""
+
+# These compute nothing, so a request for an accelerator puts them on the CPU beside it.
+BOOKKEEPING = frozenset({"Argument", "Const", "NoOp", "Placeholder"})
+
+
+class Placed(NamedTuple):
+    graph: GraphDef
+    reasons: Mapping[str, str]  # By node: why it is on a CPU and not on an accelerator.
+
+
+def place(graph: GraphDef, devices: Devices, soft: bool = False) -> Placed:
+    """Honour requests and colocation; otherwise use an accelerator that wants the node.
+
+    With `soft`, a request that cannot be met is widened; without, it is an error.
+    """
+    placer = _Placer(graph, devices, soft)
+    return Placed(placer.place(graph, next(iter(devices))), placer.reasons)
+
+
+class _Candidates(NamedTuple):
+    """The devices that match one request, in one task."""
+
+    cpu: str
+    accelerators: tuple[Device, ...]
+    insists: bool  # The request names the accelerators' type.
+
+
+class _Placer:
+    def __init__(self, graph: GraphDef, devices: Devices, soft: bool) -> None:
+        self.reasons: dict[str, str] = {}
+        self._devices = devices
+        self._soft = soft
+        self._has_accelerators = any(devices.values())
+        self._matching = cache(self._match)
+        self._groups = _colocation_groups(graph)
+        self._group_devices: dict[str, str] = {}
+
+    def place(self, graph: GraphDef, home: str) -> GraphDef:
+        """Arguments go to `home`, the device that calls the graph."""
+        chosen: dict[str, str] = {}
+        followers: list[tuple[Node, Sequence[str]]] = []
+        for node in graph.nodes.values():
+            if node.op == "Argument":
+                chosen[node.name] = home
+            elif (group := node.colocation or node.name) in self._groups:
+                chosen[node.name] = self._group_device(group)
+            elif not self._has_accelerators:
+                chosen[node.name] = self._candidates(node.device, node).cpu
+            else:
+                near = {chosen[e.node] for e in node.inputs if graph.constant(e) is None}
+                chosen[node.name], beside = self._choose([(node, graph)], node.device, near)
+                if len(near) == 1 and near <= set(beside):
+                    self._move(node, near.pop(), chosen)
+                elif beside:
+                    followers.append((node, beside))
+        for node, beside in reversed(followers):
+            near = {chosen[user.name] for edge in node.edges() for user in graph.consumers(edge)}
+            if len(near) == 1 and near <= set(beside):
+                self._move(node, near.pop(), chosen)
+        nodes = {}
+        for name, node in graph.nodes.items():
+            device = chosen[name]
+            if node.op in BOOKKEEPING and self._devices[device] is not None:
+                device = self._candidates(task_of(device), node).cpu
+            if node.attrs:
+                node = map_subgraphs(node, partial(self.place, home=device))
+            nodes[name] = node.on(device)
+        return graph.with_nodes(nodes)
+
+    def _move(self, node: Node, device: str, chosen: dict[str, str]) -> None:
+        chosen[node.name] = device
+        self.reasons.pop(node.name, None)
+
+    def _group_device(self, group: str) -> str:
+        if group not in self._group_devices:
+            members = self._groups[group]
+            request = DeviceSpec()
+            for node, _ in members:
+                own = DeviceSpec.from_string(node.device)
+                if not (own.is_compatible_with(request) or self._soft):
+                    _fail(node, f"it asks for {own}, but must share {request} with {group!r}")
+                request = own.make_merged_spec(request)
+            self._group_devices[group] = self._choose(members, request.to_string(), set())[0]
+        return self._group_devices[group]
+
+    def _choose(
+        self, members: Sequence[tuple[Node, GraphDef]], request: str, near: set[str]
+    ) -> tuple[str, list[str]]:
+        """A device for nodes that stay together, and those they would follow a neighbour to."""
+        cpu, accelerators, insists = self._candidates(request, members[0][0])
+        working = [(node, graph) for node, graph in members if node.op not in BOOKKEEPING]
+        if not (working and self._has_accelerators) or any(n.subgraphs() for n, _ in working):
+            return cpu, []
+        reason = f"it was placed on {request}"
+        wanted, beside = [], []
+        for device in accelerators:
+            answer, refused = _joint_offer(device, working)
+            if isinstance(answer, Refusal):
+                reason = answer.reason
+            elif insists or answer.affinity is Affinity.ALWAYS:
+                wanted.append((answer.cost, device.name not in near, len(wanted), device.name))
+            elif answer.affinity is Affinity.BESIDE:
+                reason = "the nodes beside it are on the CPU"
+                beside.append(device.name)
+            else:
+                reason = f"it runs on {device.device_type} only when it is placed there"
+        if wanted:
+            return min(wanted)[-1], []
+        if insists and not self._soft:
+            _fail(refused, f"it asks for {request}, which cannot run it: {reason}")
+        self.reasons.update((node.name, reason) for node, _ in working)
+        return cpu, beside
+
+    def _candidates(self, request: str, node: Node) -> _Candidates:
+        if (found := self._matching(request)) is None:
+            _fail(node, f"it asks for {request}, but the devices are {', '.join(self._devices)}")
+        return found
+
+    def _match(self, request: str) -> _Candidates | None:
+        spec = DeviceSpec.from_string(request)
+        names = [n for n in self._devices if DeviceSpec.from_string(n).is_compatible_with(spec)]
+        if not names:
+            if not self._soft:
+                return None
+            if spec.device_index is not None:
+                return self._match(spec.replace(device_index=None).to_string())
+            return self._match(task_of(request) if spec.device_type else "")
+        task = task_of(names[0])
+        cpus = (n for n in (*names, *self._devices) if not self._devices[n] and task_of(n) == task)
+        accelerators = (self._devices[name] for name in names if task_of(name) == task)
+        insists = spec.device_type not in (None, "CPU")
+        return _Candidates(next(cpus), tuple(filter(None, accelerators)), insists)
+
+
+def _joint_offer(
+    device: Device, members: Sequence[tuple[Node, GraphDef]]
+) -> tuple[Offer | Refusal, Node]:
+    """The first refusal and its node; or else the keenest affinity, at the summed cost."""
+    offers = []
+    for node, graph in members:
+        if isinstance(answer := device.offer(node, graph), Refusal):
+            return answer, node
+        offers.append(answer)
+    keenest = min((offer.affinity for offer in offers), key=lambda affinity: affinity.value)
+    return Offer(keenest, sum(offer.cost for offer in offers)), node
+
+
+def _colocation_groups(graph: GraphDef) -> dict[str, list[tuple[Node, GraphDef]]]:
+    """The members of each group, with the graph or subgraph that holds each."""
+    names = {node.colocation for node in graph.walk()} - {""}
+    groups = defaultdict(list)
+    pending = [graph] if names else []
+    for holder in pending:
+        for node in holder.nodes.values():
+            if (group := node.colocation or node.name) in names and node.op != "Argument":
+                groups[group].append((node, holder))
+            if node.attrs:
+                pending += node.subgraphs().values()
+    return dict(groups)
+
+
+def _fail(node: Node, why: str) -> NoReturn:
+    error = errors.InvalidArgumentError(
+        f"cannot assign a device to {node.name!r}: {why}. "
+        "To let it run elsewhere, use ConfigProto(allow_soft_placement=True)"
+    )
+    error.node_def = node
+    raise error
