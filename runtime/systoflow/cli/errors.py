@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import click
@@ -46,9 +46,9 @@ def require_extra(extra: str, *modules: str) -> None:
         )
 
 
-def check_writable(*paths: Path | None) -> None:
+def check_writable(*paths: Path | None, inputs: Iterable[Path] = ()) -> None:
     """Refuse output files that could not be written, before the work that fills them is done."""
-    seen: set[Path] = set()
+    read, seen = {path.resolve() for path in inputs}, set[Path]()
     for path in filter(None, paths):
         if path.is_dir():
             raise BadInput(f"cannot write {path}: it is a folder. Give a file's name.")
@@ -56,6 +56,8 @@ def check_writable(*paths: Path | None) -> None:
             raise BadInput(f"cannot write {path}: there is no folder {path.parent}")
         if not os.access(path.parent, os.W_OK):
             raise BadInput(f"cannot write {path}: the folder {path.parent} is read-only")
+        if path.resolve() in read:
+            raise BadInput(f"{path} is an input of this command, and would be overwritten")
         if path.resolve() in seen:
             raise BadInput(f"{path} is named for two outputs. Give each its own file.")
         seen.add(path.resolve())

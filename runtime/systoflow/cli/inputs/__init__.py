@@ -1,0 +1,1 @@
+"""The reading of input files for the commands that run a model."""

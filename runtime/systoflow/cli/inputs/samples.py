@@ -1,0 +1,241 @@
+"""Turns the files named on a command line into feeds, one for each run of a model."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from systoflow.cli.errors import BadInput, bad_input
+from systoflow.cli.inputs import arrays
+from systoflow.cli.inputs.convert import Array, Conversion, Converter, shape_text
+from systoflow.importers.model import Model, Port, check_size
+
+if TYPE_CHECKING:
+    from systoflow.framework import Tensor
+
+_PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
+_RAW = (".bin", ".raw")
+_SUFFIXES = (".npy", ".npz", ".pb", *_RAW, *_PICTURES)
+_FORMATS = ".npy, .npz, .pb, .bin, .png or .jpg"
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One input's value for one run. Pictures stay 8-bit until then, at a quarter of the size."""
+
+    source: str
+    value: Callable[[], Array]
+    rows: int = 1
+    """How many samples it holds."""
+
+
+@dataclass(frozen=True)
+class Samples:
+    """The runs of a model. Every file has been read and checked."""
+
+    model: Model
+    pieces: dict[str, list[Piece]]
+    """By the name of the input, with one piece a run."""
+    notes: tuple[str, ...] = ()
+    """What was converted, for the user to see."""
+
+    def __len__(self) -> int:
+        return max(map(len, self.pieces.values()), default=1)
+
+    def values(self, run: int) -> dict[str, Array]:
+        """A run's values, by the names of the inputs."""
+        return {name: pieces[run].value() for name, pieces in self.pieces.items()}
+
+    def feed(self, run: int) -> dict[Tensor, Array]:
+        """A run's `feed_dict`."""
+        return {self.model.input(name).tensor: value for name, value in self.values(run).items()}
+
+    def sources(self) -> list[str]:
+        """A name for each sample. A run holds several if the model takes a batch."""
+        pieces = next(iter(self.pieces.values()), [Piece("sample", lambda: np.zeros(()))])
+        files = [piece.source for piece in pieces for _ in range(piece.rows)]
+        numbers: dict[str, list[int]] = defaultdict(list)
+        for number, file in enumerate(files):
+            numbers[file].append(number)
+        for file, places in numbers.items():
+            for index, place in enumerate(places if len(places) > 1 else ()):
+                files[place] = f"{file}[{index}]"
+        return files
+
+
+def read_samples(model: Model, groups: Sequence[Sequence[str]], flags: Conversion) -> Samples:
+    """Read the files that follow each `--input`. The first of a group may start with `NAME=`."""
+    reader = _Reader(model, flags)
+    named = [_split_name(model, group) for group in groups]
+    unnamed = [port for port in model.inputs if port not in [port for port, _ in named]]
+    # Without names, as many groups as there are inputs go to them in order.
+    by_order = iter(unnamed if len(unnamed) == sum(port is None for port, _ in named) else ())
+    for port, names in named:
+        in_order = next(by_order, None) if port is None else None
+        fallback = unnamed[0] if len(unnamed) == 1 else in_order
+        for path in (path for name in names for path in reader.files(Path(name))):
+            with bad_input(path):
+                reader.read(path, port, fallback)
+    return reader.finish()
+
+
+def stand_in_samples(model: Model, count: int = 1, *, open_size: int = 1) -> Samples:
+    """Seeded random samples, for commands that can do without real ones."""
+    random = np.random.default_rng(0)
+
+    def piece(port: Port) -> Piece:
+        sizes = port.shape or ()
+        shape = [size or (open_size if axis else 1) for axis, size in enumerate(sizes)]
+        check_size(f"input {port.name!r}", shape, port.dtype)
+        if port.dtype.kind == "f":
+            value = random.standard_normal(shape, np.float32)
+        elif port.dtype.name in ("int8", "uint8"):
+            value = random.integers(256, size=shape, dtype=np.uint8).view(port.dtype)
+        else:  # Indices and masks, for which one is nearly always valid.
+            value = np.ones(shape, port.dtype)
+        return Piece("random", functools.partial(np.asarray, value, port.dtype))
+
+    return Samples(model, {port.name: [piece(port) for _ in range(count)] for port in model.inputs})
+
+
+def _split_name(model: Model, group: Sequence[str]) -> tuple[Port | None, list[str]]:
+    first, *rest = group
+    for port in sorted(model.inputs, key=lambda port: -len(port.name)):
+        if first.startswith(f"{port.name}="):
+            return port, [str(Path(first.removeprefix(f"{port.name}=")).expanduser()), *rest]
+    if "=" in first and not Path(first).exists():
+        with bad_input():
+            model.input(first.partition("=")[0])
+    return None, [first, *rest]
+
+
+def _natural_order(path: Path) -> list[tuple[str, int]]:
+    """Sorts 2.png before 10.png."""
+    return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d*)", str(path))]
+
+
+class _Reader:
+    def __init__(self, model: Model, flags: Conversion) -> None:
+        self._model, self._flags = model, flags
+        self._pieces: dict[str, list[Piece]] = {port.name: [] for port in model.inputs}
+        self._notes: dict[str, dict[Path, None]] = defaultdict(dict)
+
+    def files(self, path: Path) -> Iterator[Path]:
+        """A file itself, or the files in and under a folder."""
+        if not path.is_dir():
+            yield path
+            return
+        found = False
+        for file in sorted(path.rglob("*"), key=_natural_order):
+            if file.is_dir() or any(part[0] == "." for part in file.relative_to(path).parts):
+                continue
+            # ONNX's test data keeps the expected outputs beside the inputs.
+            if file.suffix.lower() not in _SUFFIXES or file.match("output_*.pb"):
+                self._note(file, "skipped, as not an input")
+                continue
+            found = True
+            yield file
+        if not found:
+            raise BadInput(f"{path} holds no {_FORMATS} file")
+
+    def read(self, path: Path, port: Port | None, fallback: Port | None) -> None:
+        """Read one file, for `port` if given, else for the inputs it names, else for `fallback`."""
+        suffix = path.suffix.lower()
+        with path.open("rb") as file:
+            head = file.read(32)
+        if not head:
+            raise ValueError("the file is empty")
+        if head.startswith(b"version https://git-lfs"):
+            raise ValueError("it is a Git LFS pointer, not the data. Fetch it with `git lfs pull`.")
+        if suffix == ".npz":
+            self._read_npz(path, port, fallback)
+        elif suffix == ".pb":
+            name, array = arrays.read_pb(path)
+            named = self._model.input(name) if name in self._pieces else None
+            self._add(path, self._chosen(port or named or fallback), array)
+        elif suffix == ".npy":
+            self._add(path, self._chosen(port or fallback), arrays.read_npy(path))
+        elif suffix in _RAW:
+            self._read_raw(path, self._chosen(port or fallback))
+        elif suffix in _PICTURES:
+            self._read_picture(path, self._chosen(port or fallback))
+        else:
+            raise ValueError(f"its name does not tell its format. Give a {_FORMATS} file.")
+
+    def finish(self) -> Samples:
+        for port in self._model.inputs:
+            if not self._pieces[port.name]:
+                name = f"{port.name}=" if len(self._pieces) > 1 else ""
+                raise BadInput(
+                    f"nothing was given for input {port.name!r}, which takes {port.dtype} "
+                    f"{shape_text(port.shape)}. Add --input {name}FILE."
+                )
+        counts = {name: len(pieces) for name, pieces in self._pieces.items()}
+        if len(set(counts.values())) > 1:
+            listed = ", ".join(f"{count} for {name!r}" for name, count in counts.items())
+            raise BadInput(f"every input needs the same number of samples, but there are {listed}")
+        notes = []
+        for text, (first, *others) in self._notes.items():
+            notes.append(f"{first}{f' and {len(others)} more' if others else ''}: {text}")
+        return Samples(self._model, self._pieces, tuple(notes))
+
+    def _note(self, path: Path, text: str) -> None:
+        self._notes[text][path] = None
+
+    def _converter(self, path: Path, port: Port) -> Converter:
+        return Converter(port, self._flags, functools.partial(self._note, path))
+
+    def _chosen(self, port: Port | None) -> Port:
+        if port is None:
+            names = ", ".join(map(repr, self._pieces)) or "none"
+            raise ValueError(f"say which input it is for, as --input NAME=FILE. They are: {names}")
+        return port
+
+    def _add(self, path: Path, port: Port, array: Array) -> None:
+        for value in self._converter(path, port).feeds(array):
+            rows = len(value) if value.ndim > 1 else 1
+            self._pieces[port.name].append(Piece(path.name, value.view, rows))
+
+    def _read_npz(self, path: Path, port: Port | None, fallback: Port | None) -> None:
+        names = arrays.npz_names(path)
+        wanted = [port] if port else self._model.inputs
+        chosen = {each.name: each for each in wanted if each.name in names}
+        if not chosen and len(names) == 1:
+            chosen = {names[0]: self._chosen(port or fallback)}
+        if not chosen:
+            raise ValueError(
+                f"it holds the arrays {names}, and none is named as an input of the model: "
+                f"{[each.name for each in wanted]}. Save them under the inputs' names."
+            )
+        for name, each in chosen.items():
+            self._add(path, each, arrays.read_npz(path, name))
+        if port is None and (unused := [name for name in names if name not in chosen]):
+            self._note(path, f"left out the arrays {unused}, which name no input")
+
+    def _read_raw(self, path: Path, port: Port) -> None:
+        dtype = np.dtype(self._flags.raw_type or port.dtype)
+        if port.shape is None:
+            raise ValueError("neither a raw file nor the model gives a shape. Use a .npy file.")
+        shape = list(port.shape)
+        array = arrays.read_raw(path, dtype, shape)
+        if self._flags.raw_type is None:
+            self._note(path, f"read as the input's own type, {dtype}; --raw-type gives another")
+        self._add(path, port, array)
+
+    def _read_picture(self, path: Path, port: Port) -> None:
+        from systoflow.cli.inputs.pictures import read_picture
+
+        converter = self._converter(path, port)
+        pixels = read_picture(path, *converter.picture_shape(), self._flags.resize, converter.note)
+        shape = converter.picture_feed(pixels).shape
+        if port.shape and port.shape[0] not in (None, shape[0]):
+            raise ValueError(f"the model takes {port.shape[0]} pictures at once. Use a .npy file.")
+        value = functools.partial(converter.picture_feed, pixels)
+        self._pieces[port.name].append(Piece(path.name, value))

@@ -1,0 +1,118 @@
+"""Where each layer of a model file ran, and how much work it was, read from a step's metadata."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from systoflow.execution.options import Placement, RunMetadata
+from systoflow.framework import DeviceSpec, GraphDef, Node, Operation
+from systoflow.importers.model import Layer, Model
+
+_CONVOLUTIONS = ("Conv2D", "ConvInteger", "QuantizedConv2D")
+_MATMULS = ("BatchMatMul", "MatMul", "MatMulInteger", "QuantizedMatMul")
+# A layer's place is that of its real work, not of the nodes that bring its input into shape.
+_ARRANGING = ("FlipSign", "Identity", "Reshape", "Transpose")
+
+
+@dataclass(frozen=True)
+class PlacedLayer:
+    """One layer of the file, in one run."""
+
+    name: str
+    op: str
+    device: str
+    reason: str | None
+    """Why it is on the CPU."""
+    macs: int
+    merged_into: str | None = None
+    """For a layer that lowering left no node of, the neighbour that does its work."""
+
+    @property
+    def is_offloaded(self) -> bool:
+        return _is_accelerator(self.device)
+
+
+def layer_census(model: Model, metadata: RunMetadata) -> list[PlacedLayer]:
+    """Every layer of `model`, in the file's order."""
+    macs = {
+        node.name: node_macs(node, graph)
+        for graph in metadata.partition_graphs
+        for node in graph.nodes.values()
+    }
+    placements: dict[str, list[Placement]] = defaultdict(list)
+    for placement in metadata.placements:
+        if placement.layer is not None:
+            placements[placement.layer.name].append(placement)
+
+    def weight(node: Placement) -> tuple[int, bool, bool]:
+        return macs.get(node.node, 0), node.op not in _ARRANGING, _is_accelerator(node.device)
+
+    placed = {}
+    for layer in model.layers:
+        if nodes := placements.get(layer.name):
+            main, counted = max(nodes, key=weight), sum(macs.get(node.node, 0) for node in nodes)
+            total = layer.macs or counted
+            placed[layer.name] = PlacedLayer(layer.name, layer.op, main.device, main.reason, total)
+
+    operations = model.graph.get_operations()
+    before, after = _upstream(operations, placed), _downstream(operations, placed)
+    cpu = next(iter(metadata.partition_graphs[0].nodes.values())).device
+    following = next(reversed(placed.values()), None)
+    census = []
+    for layer in reversed(model.layers):
+        if layer.name in placed:
+            census.append(following := placed[layer.name])
+        else:
+            neighbours = [side[layer.name] for side in (before, after) if layer.name in side]
+            census.append(_merged(layer, _keenest(neighbours) or following, cpu))
+    return census[::-1]
+
+
+def node_macs(node: Node, graph: GraphDef) -> int:
+    """One for every kernel tap of every output. Zero where a size depends on the data."""
+    if node.op in _CONVOLUTIONS:
+        summed = (graph.spec(node.inputs[1]).shape or (None,))[:-1]
+    elif node.op in _MATMULS:
+        is_transposed = node.attrs.get("transpose_a") or node.attrs.get("adj_x")
+        summed = ((graph.spec(node.inputs[0]).shape or (None, None))[-2 if is_transposed else -1],)
+    else:
+        return 0
+    return math.prod(size or 0 for size in (*(node.outputs[0].shape or (None,)), *summed))
+
+
+def _is_accelerator(device: str) -> bool:
+    return DeviceSpec.from_string(device).device_type != "CPU"
+
+
+def _merged(layer: Layer, host: PlacedLayer | None, cpu: str) -> PlacedLayer:
+    if host is None:
+        return PlacedLayer(layer.name, layer.op, cpu, "it has nothing to compute", 0)
+    reason = None if host.is_offloaded else f"it is merged into {host.name}"
+    return PlacedLayer(layer.name, layer.op, host.device, reason, 0, host.name)
+
+
+def _keenest(layers: Iterable[PlacedLayer | None]) -> PlacedLayer | None:
+    """The first that is on an accelerator, or else the first."""
+    return max(filter(None, layers), key=lambda layer: layer.is_offloaded, default=None)
+
+
+def _upstream(operations: list[Operation], placed: dict[str, PlacedLayer]) -> dict[str, PlacedLayer]:
+    """For each layer, the nearest one with nodes of its own that feeds it."""
+    nearest: dict[Operation, PlacedLayer | None] = {}
+    for op in operations:
+        own = placed.get(op.layer.name) if op.layer else None
+        nearest[op] = own or _keenest(nearest.get(tensor.op) for tensor in op.inputs)
+    return {op.layer.name: host for op, host in nearest.items() if op.layer and host}
+
+
+def _downstream(operations: list[Operation], placed: dict[str, PlacedLayer]) -> dict[str, PlacedLayer]:
+    """For each layer, the nearest one with nodes of its own that it feeds."""
+    nearest: dict[Operation, PlacedLayer | None] = {}
+    for op in reversed(operations):
+        nearest[op] = (placed.get(op.layer.name) if op.layer else None) or nearest.get(op)
+        for tensor in op.inputs:
+            nearest[tensor.op] = _keenest([nearest[op], nearest.get(tensor.op)])
+    return {op.layer.name: host for op, host in nearest.items() if op.layer and host}
