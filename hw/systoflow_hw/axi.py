@@ -4,6 +4,7 @@ Each of the five channels is a stream. Only the fields that vary are here: every
 wide as the bus, and has ID 0, so responses come in order.
 """
 
+from amaranth import Value
 from amaranth.lib import data, enum, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -16,6 +17,10 @@ class Response(enum.Enum, shape=2):  # type: ignore[call-arg]
     EXOKAY = 1
     SLVERR = 2
     DECERR = 3
+
+
+def is_error(response: Value) -> Value:
+    return response[1]
 
 
 BURST = data.StructLayout({"addr": ADDRESS_BITS, "len": 8})

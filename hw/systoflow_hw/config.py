@@ -10,7 +10,7 @@ from pathlib import Path
 FORMAT_VERSION = 1
 KIB = 1024
 TABLE_BYTES = 256 * 4  # One of a drain lane's two lookup tables.
-QUEUE_BYTES = 256  # Instructions that each queue fetches ahead.
+QUEUE_BYTES = 512  # Instructions that each queue fetches ahead.
 QUEUES = 6
 MAX_BURST_BEATS = 64
 

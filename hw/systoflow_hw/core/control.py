@@ -1,0 +1,124 @@
+"""The control registers: starts and stops programs, and counts what they do."""
+
+from typing import Any
+
+from amaranth import Cat, Const, Module, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from systoflow_hw import axi, isa
+from systoflow_hw.config import Config
+from systoflow_hw.core.engines import FAULTS, JOB
+from systoflow_hw.core.idioms import gated
+from systoflow_hw.core.layouts import PAGE_OFFSET_BITS
+from systoflow_hw.core.register_port import RegisterPort
+from systoflow_hw.registers import (
+    ADDRESS_BITS,
+    COUNTERS,
+    FAULT_SHIFT,
+    IDENTITY,
+    QUEUE_BOUNDS,
+    Control,
+    Fault,
+    Register,
+    Status,
+    encode_config,
+)
+
+SETTINGS = (Register.WINDOW_BASE, Register.WINDOW_SIZE, *QUEUE_BOUNDS)
+
+
+class Controller(wiring.Component):
+    """Holds the engines in reset while `idle`, so that every program starts from nothing.
+
+    However a program ends, the controller first halts the bus and waits for it to fall quiet. So no
+    burst is ever abandoned, and the next program cannot be handed an old answer.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        super().__init__(
+            {
+                "bus": In(axi.axi4_lite(ADDRESS_BITS)),
+                "job": Out(JOB),
+                "idle": Out(1, init=1),
+                "irq": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        port = RegisterPort(readable=list(Register), writable=(Register.CONTROL, *SETTINGS))
+        m.submodules.port = port
+        wiring.connect(m, wiring.flipped(self.bus), port.bus)
+        fault, started = Signal(range(len(Fault))), Signal()
+
+        command = gated(port.writes[0] & port.enables[0], port.data[: len(Control)])
+        status = self._run(m, command, fault=fault, started=started)
+        values = {
+            Register.IDENTITY: IDENTITY,
+            Register.VERSION: isa.VERSION,
+            Register.CONFIG: encode_config(self._config),
+            Register.CONTROL: 0,
+            Register.STATUS: status | fault.shift_left(FAULT_SHIFT),
+            **self._hold_settings(m, port, unlocked=self.idle),
+            **self._count(m, clear=started),
+        }
+        m.d.comb += [v.eq(values[r]) for r, v in zip(Register, port.values, strict=True)]
+        return m
+
+    def _run(self, m: Module, command: Any, *, fault: Signal, started: Signal) -> Any:
+        """The life of a program; gives the status flags."""
+        job, done, abandoned = self.job, Signal(), Signal()
+        start, reset, acknowledge = ((command & flag).any() for flag in map(int, Control))
+
+        with m.If(acknowledge):
+            m.d.sync += self.irq.eq(0)
+        with m.If(self.idle):
+            with m.If(start & ~reset & (fault == Fault.NONE)):
+                m.d.comb += started.eq(1)
+                m.d.sync += [self.idle.eq(0), done.eq(0), abandoned.eq(0), self.irq.eq(0)]
+        with m.Elif(~job.halt):
+            m.d.sync += job.halt.eq(job.finished | job.faults.as_value().any() | abandoned)
+            for name, _ in FAULTS:
+                with m.If(job.faults[name] & ~abandoned):
+                    m.d.sync += fault.eq(Fault[name])
+        with m.Elif(job.quiet):
+            m.d.sync += [self.idle.eq(1), job.halt.eq(0), self.irq.eq(~abandoned)]
+            m.d.sync += done.eq(~abandoned & (fault == Fault.NONE))
+        with m.If(reset):
+            m.d.sync += [abandoned.eq(1), fault.eq(Fault.NONE), done.eq(0), self.irq.eq(0)]
+
+        flags = {Status.BUSY: ~self.idle, Status.DONE: done, Status.INTERRUPT: self.irq}
+        return Cat(flags[flag] for flag in Status)
+
+    def _hold_settings(
+        self, m: Module, port: RegisterPort, *, unlocked: Any
+    ) -> dict[Register, Any]:
+        settings = {}
+        for register, written in zip(SETTINGS, port.writes[1:], strict=True):
+            settings[register] = value = Signal(32, name=register.name.lower())
+            for byte, enable in enumerate(port.enables):
+                with m.If(written & enable & unlocked):
+                    m.d.sync += value.word_select(byte, 8).eq(port.data.word_select(byte, 8))
+        for register, name in ((Register.WINDOW_BASE, "base"), (Register.WINDOW_SIZE, "size")):
+            pages = settings[register][PAGE_OFFSET_BITS:]
+            m.d.comb += self.job.window[name].eq(pages)
+            settings[register] = Cat(Const(0, PAGE_OFFSET_BITS), pages)
+        m.d.comb += [b.eq(settings[r]) for r, b in zip(QUEUE_BOUNDS, self.job.bounds, strict=True)]
+        return settings
+
+    def _count(self, m: Module, *, clear: Signal) -> dict[Register, Any]:
+        # The counters run a cycle late, which gives their wide reset a register of its own.
+        clearing, counting = Signal(), Signal()
+        m.d.sync += [clearing.eq(clear), counting.eq(~self.idle)]
+        cycles = Signal(64)
+        events = [Signal(32, name=register.name.lower()) for register in COUNTERS[2:]]
+        for counter, event in zip([cycles, *events], [counting, *self.job.activity], strict=True):
+            with m.If(clearing):
+                m.d.sync += counter.eq(0)
+            with m.Elif(event):
+                m.d.sync += counter.eq(counter + 1)
+        words = [cycles[:32], cycles[32:], *events]
+        m.d.comb += [port.eq(word) for port, word in zip(self.job.counters, words, strict=True)]
+        return dict(zip(COUNTERS, words, strict=True))

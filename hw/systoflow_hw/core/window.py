@@ -1,0 +1,67 @@
+"""The one gate through which addresses reach the bus."""
+
+from amaranth import Cat, Module, Signal
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from systoflow_hw import axi
+from systoflow_hw.config import Config
+from systoflow_hw.core.idioms import fires
+from systoflow_hw.core.layouts import PAGE_BITS, PAGE_OFFSET_BITS, REQUEST, WINDOW
+
+
+class WindowGate(wiring.Component):
+    """Turns requests into AXI bursts, and refuses any that lies outside the window.
+
+    A request is issued in a cycle with `permit` high: `issue` marks that cycle and `issued` shows
+    the request, whose burst is on `o` from the next. A refused request raises `outside`, and blocks
+    the gate until the reset. A request stays within one page, so only its page is checked.
+
+    Latency: 2 cycles. Throughput: 1 request in 2 cycles.
+    """
+
+    def __init__(self, config: Config, *, tag: object) -> None:
+        self._config = config
+        tagged = data.StructLayout({"request": REQUEST, "tag": tag})
+        super().__init__(
+            {
+                "window": In(WINDOW),
+                "i": In(stream.Signature(tagged)),
+                "permit": In(1),
+                "issue": Out(1),
+                "issued": Out(tagged),
+                "outside": Out(1),
+                "o": Out(stream.Signature(axi.BURST)),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        held, inside = Signal(), Signal()
+        bus_page = Signal(PAGE_BITS + 1, reset_less=True)  # The top bit: past the end of the bus.
+
+        m.d.comb += self.i.ready.eq(~held)
+        with m.If(fires(self.i)):
+            page = self.i.payload.request.address[PAGE_OFFSET_BITS:]
+            m.d.sync += [
+                held.eq(1),
+                inside.eq(page < self.window.size),
+                bus_page.eq(self.window.base + page),
+                self.issued.eq(self.i.payload),
+            ]
+
+        allowed = inside & ~bus_page[-1]
+        m.d.sync += self.outside.eq(held & ~allowed)
+        m.d.comb += self.issue.eq(held & allowed & self.permit & ~self.o.valid)
+        with m.If(self.issue):
+            m.d.sync += [held.eq(0), self.o.valid.eq(1)]
+        with m.Elif(self.o.ready):
+            m.d.sync += self.o.valid.eq(0)
+
+        with m.If(~self.o.valid):
+            request = self.issued.request
+            m.d.sync += [
+                self.o.payload.addr.eq(Cat(request.address[:PAGE_OFFSET_BITS], bus_page)),
+                self.o.payload.len.eq(request.count * self._config.beats_per_vector - 1),
+            ]
+        return m

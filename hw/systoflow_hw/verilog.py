@@ -1,0 +1,84 @@
+"""Writes Verilog. Simulation, synthesis and other people's designs all get the same text."""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from amaranth import Const, Module
+from amaranth.back import verilog
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from systoflow_hw.config import Config
+from systoflow_hw.core import Core
+
+CORE_MODULE = "systoflow_core"
+
+_ZEROED_RAM = re.compile(
+    r"^  initial begin\n(?:    (\S+ ?)\[(\d+)\] = \d+'[hd]0+;\n)+  end\n", re.MULTILINE
+)
+
+
+def convert(component: Any, name: str, **options: Any) -> str:
+    """The Verilog of `component` as module `name`. `options` are those of Amaranth's `convert`."""
+    # The Yosys that comes with Amaranth gives the same text on every machine.
+    os.environ.setdefault("AMARANTH_USE_YOSYS", "builtin")
+    text = verilog.convert(
+        component, name=name, emit_src=False, strip_internal_attrs=True, **options
+    )
+    return _ZEROED_RAM.sub(_zeroing_loop, text)
+
+
+def _zeroing_loop(ram: re.Match[str]) -> str:
+    """Yosys clears a RAM with a line for each word, which costs every later tool seconds."""
+    name, last = ram.groups()
+    index = f"word_{ram.start()}"
+    loop = f"for ({index} = 0; {index} <= {last}; {index} = {index} + 1)"
+    return f"  integer {index};\n  initial {loop} {name}[{index}] = 0;\n"
+
+
+def core_verilog(config: Config) -> str:
+    """The core as module `systoflow_core`, with the port names that AXI tools look for."""
+    return convert(ConventionalCore(config), CORE_MODULE)
+
+
+class ConventionalCore(wiring.Component):
+    """`Core` with a port for each AXI signal, such as `m_axi_araddr`, the constant ones too."""
+
+    def __init__(self, config: Config) -> None:
+        self._core = core = Core(config)
+        self._wires = [
+            *_channel_wires("s_axil", core.s_axil, driven=("b", "r")),
+            *_channel_wires("m_axi", core.m_axi, driven=("aw", "w", "ar")),
+            ("irq", Out, core.irq),
+            ("activity", Out, core.activity),
+        ]
+        constants = {
+            "id": Const(0, 1),
+            "size": Const(exact_log2(config.bus_bytes), 3),
+            "burst": Const(0b01, 2),  # INCR
+        }
+        for channel in ("aw", "ar"):
+            self._wires += [(f"m_axi_{channel}{n}", Out, value) for n, value in constants.items()]
+        ignored = {"m_axi_bid": In(1), "m_axi_rid": In(1)}
+        super().__init__({name: flow(len(value)) for name, flow, value in self._wires} | ignored)
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.submodules.core = self._core
+        for name, flow, value in self._wires:
+            port = getattr(self, name)
+            m.d.comb += port.eq(value) if flow == Out else value.eq(port)
+        return m
+
+
+def _channel_wires(prefix: str, bus: Any, *, driven: tuple[str, ...]) -> Iterator[Any]:
+    """Each signal's name, direction and value. The core offers on the channels in `driven`."""
+    for name in bus.signature.members:
+        channel, flow = getattr(bus, name), Out if name in driven else In
+        for field, _ in channel.payload.shape():
+            yield f"{prefix}_{name}{field}", flow, channel.payload[field]
+        yield f"{prefix}_{name}valid", flow, channel.valid
+        yield f"{prefix}_{name}ready", flow.flip(), channel.ready
