@@ -1,0 +1,178 @@
+"""Activation functions, softmax, and adding a bias."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import systoflow as tf
+from systoflow.framework import (
+    Array,
+    Operation,
+    Spec,
+    Tensor,
+    convert_alike,
+    convert_to_tensor,
+    define_op,
+    merge_shapes,
+)
+from systoflow.ops.broadcasting import SUM_TO_SHAPE
+from systoflow.ops.elementwise import unary_op
+from systoflow.ops.rules import (
+    FLOATS,
+    NUMBERS,
+    either,
+    element_type,
+    replace_axis,
+    static_integer,
+    with_rank,
+)
+
+_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+
+# Passes `dy` where `y` is positive.
+RELU_GRAD = define_op(
+    "ReluGrad",
+    infer=lambda dy, y: Spec(element_type(FLOATS, dy, y), merge_shapes(dy.shape, y.shape)),
+    cpu=lambda dy, y: dy * (y > 0),
+    gradient=lambda op, ddx: [RELU_GRAD(ddx, op.inputs[1]), None],
+)
+RELU = unary_op("Relu", NUMBERS, lambda x: np.maximum(x, 0), lambda x, y, dy: RELU_GRAD(dy, y))
+RELU6 = unary_op(
+    "Relu6", NUMBERS, lambda x: x.clip(0, 6), lambda x, y, dy: RELU_GRAD(dy, y * (6 - y))
+)
+ELU = unary_op(
+    "Elu",
+    FLOATS,
+    lambda x: np.where(x < 0, np.expm1(x), x),
+    lambda x, y, dy: tf.where_v2(y < 0, dy * (y + 1), dy),
+)
+SOFTPLUS = unary_op(
+    "Softplus", FLOATS, lambda x: np.logaddexp(x, 0), lambda x, y, dy: dy * tf.sigmoid(x)
+)
+LEAKY_RELU = define_op(
+    "LeakyRelu",
+    infer=lambda x, *, alpha: Spec(element_type(FLOATS, x), x.shape),
+    cpu=lambda x, *, alpha: np.where(x > 0, x, x * alpha),
+    gradient=lambda op, dy: [tf.where_v2(op.inputs[0] > 0, dy, dy * op.attrs["alpha"])],
+)
+
+
+def relu(features: Any, name: str | None = None) -> Tensor:
+    return RELU(features, name=name)
+
+
+def relu6(features: Any, name: str | None = None) -> Tensor:
+    return RELU6(features, name=name)
+
+
+def leaky_relu(features: Any, alpha: float = 0.2, name: str | None = None) -> Tensor:
+    x = convert_to_tensor(features)
+    return LEAKY_RELU(tf.to_float(x) if x.dtype.is_integer else x, alpha=float(alpha), name=name)
+
+
+def elu(features: Any, name: str | None = None) -> Tensor:
+    return ELU(features, name=name)
+
+
+def selu(features: Any, name: str | None = None) -> Tensor:
+    y = elu(features)
+    return tf.multiply(tf.where_v2(y < 0, _SELU_ALPHA * y, y), _SELU_SCALE, name or "Selu")
+
+
+def softplus(features: Any, name: str | None = None) -> Tensor:
+    return SOFTPLUS(features, name=name)
+
+
+def softsign(features: Any, name: str | None = None) -> Tensor:
+    return tf.realdiv(features, 1 + tf.abs(features), name or "Softsign")
+
+
+def swish(features: Any, name: str | None = None) -> Tensor:
+    return tf.multiply(features, tf.sigmoid(features), name or "Swish")
+
+
+def log_sigmoid(x: Any, name: str | None = None) -> Tensor:
+    return tf.negative(softplus(tf.negative(x)), name or "LogSigmoid")
+
+
+def _softmax_spec(x: Spec, *, axis: int) -> Spec:
+    replace_axis(x.shape, axis)
+    return Spec(element_type(FLOATS, x), x.shape)
+
+
+def _shifted(x: Array, axis: int) -> Any:
+    return x - np.maximum.reduce(x, axis, keepdims=True, initial=-np.inf)
+
+
+def _softmax(x: Array, *, axis: int) -> Any:
+    y = np.exp(_shifted(x, axis))
+    y /= np.add.reduce(y, axis, keepdims=True)
+    return y
+
+
+def _log_softmax(x: Array, *, axis: int) -> Any:
+    y = _shifted(x, axis)
+    y -= np.log(np.add.reduce(np.exp(y), axis, keepdims=True))
+    return y
+
+
+def _softmax_gradient(op: Operation, dy: Tensor) -> list[Tensor]:
+    y = op.outputs[0]
+    return [(dy - tf.reduce_sum(dy * y, op.attrs["axis"], keepdims=True)) * y]
+
+
+def _log_softmax_gradient(op: Operation, dy: Tensor) -> list[Tensor]:
+    return [dy - tf.reduce_sum(dy, op.attrs["axis"], keepdims=True) * tf.exp(op.outputs[0])]
+
+
+SOFTMAX = define_op("Softmax", infer=_softmax_spec, cpu=_softmax, gradient=_softmax_gradient)
+LOG_SOFTMAX = define_op(
+    "LogSoftmax", infer=_softmax_spec, cpu=_log_softmax, gradient=_log_softmax_gradient
+)
+
+
+def softmax(logits: Any, axis: Any = None, name: str | None = None, dim: Any = None) -> Tensor:
+    return SOFTMAX(logits, axis=static_integer(either(axis, dim, -1), "axis"), name=name)
+
+
+def log_softmax(logits: Any, axis: Any = None, name: str | None = None, dim: Any = None) -> Tensor:
+    return LOG_SOFTMAX(logits, axis=static_integer(either(axis, dim, -1), "axis"), name=name)
+
+
+def _bias_add_spec(x: Spec, bias: Spec) -> Spec:
+    (channels,) = with_rank(bias, 1, "a bias")
+    shape = merge_shapes(x.shape, replace_axis(x.shape, -1, channels))
+    return Spec(element_type(NUMBERS, x, bias), shape)
+
+
+def _bias_add(x: Array, bias: Array) -> Any:
+    if x.shape[-1:] != bias.shape:
+        raise ValueError(f"a bias of shape {bias.shape} does not fit shape {x.shape}")
+    return x + bias
+
+
+BIAS_ADD = define_op(
+    "BiasAdd",
+    infer=_bias_add_spec,
+    cpu=_bias_add,
+    gradient=lambda op, dy: [dy, SUM_TO_SHAPE(dy, tf.shape(op.inputs[1]))],
+)
+
+
+def bias_add(
+    value: Any, bias: Any, data_format: str | None = None, name: str | None = None
+) -> Tensor:
+    """Add a vector along the channels: the last axis, or with "NCHW" the second."""
+    value, bias = convert_alike(value, bias)
+    if not is_channels_first(data_format):
+        return BIAS_ADD(value, bias, name=name)
+    shape = tf.concat([[-1], tf.ones([tf.rank(value) - 2], tf.int32)], 0)
+    return tf.add(value, tf.reshape(bias, shape), name or "BiasAdd")
+
+
+def is_channels_first(data_format: str | None) -> bool:
+    if data_format not in (None, "NWC", "NHWC", "NDHWC", "NCW", "NCHW", "NCDHW"):
+        raise ValueError(f'data_format must be like "NHWC" or "NCHW", got {data_format!r}')
+    return data_format is not None and data_format.startswith("NC")

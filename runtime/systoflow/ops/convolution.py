@@ -1,0 +1,210 @@
+"""Convolutions. Nodes are channels-last, and their attributes cover the spatial axes only."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import systoflow as tf
+from systoflow.framework import (
+    Array,
+    Operation,
+    Spec,
+    Tensor,
+    convert_alike,
+    define_op,
+    merge_shapes,
+)
+from systoflow.ops import window_kernels as kernels
+from systoflow.ops.layout import Layout
+from systoflow.ops.rules import (
+    FLOATS,
+    either,
+    element_type,
+    index_tensor,
+    requested_shape,
+    spec_of,
+    with_rank,
+)
+from systoflow.ops.window import Window, output_size, resolve_window
+
+Sizes = tuple[int, ...]
+
+
+def _conv_spec(x: Spec, filters: Spec, **window: Any) -> Spec:
+    rank = len(window["strides"]) + 2
+    batch, *image, channels = with_rank(x, rank, "the input")
+    *kernel, depth, count = with_rank(filters, rank, "the filter")
+    if channels is not None and depth is not None:
+        if not (channels and depth) or channels % depth:
+            raise ValueError(f"an input of {channels} channels cannot take a filter for {depth}")
+        if count is not None and count % (channels // depth):
+            raise ValueError(f"{count} filters cannot be shared among {channels // depth} groups")
+    output = output_size(image, kernel, **window)
+    return Spec(element_type(FLOATS, x, filters), (batch, *output, count))
+
+
+def _window(image: Sizes, filters: Sizes, attrs: dict[str, Any]) -> Window:
+    return resolve_window(image[1:-1], filters[:-2], **attrs)
+
+
+def _conv(x: Array, filters: Array, **window: Any) -> Array:
+    _conv_spec(spec_of(x), spec_of(filters), **window)
+    return kernels.convolve(x, filters, _window(x.shape, filters.shape, window))
+
+
+def _check_transpose(x: Spec, filters: Spec, dy: Spec, window: dict[str, Any]) -> None:
+    y = _conv_spec(x, filters, **window)
+    element_type(FLOATS, y, dy)
+    try:
+        merge_shapes(y.shape, dy.shape)
+    except ValueError:
+        raise ValueError(f"convolving shape {x.shape} gives {y.shape}, not {dy.shape}") from None
+
+
+def _to_input_spec(shape: Spec, filters: Spec, dy: Spec, **window: Any) -> Spec:
+    x = Spec(dy.dtype, merge_shapes(requested_shape(shape), (None,) * (len(window["strides"]) + 2)))
+    _check_transpose(x, filters, dy, window)
+    return x
+
+
+def _to_input(shape: Array, filters: Array, dy: Array, **window: Any) -> Array:
+    image = tuple(shape.tolist())
+    _check_transpose(Spec(spec_of(dy).dtype, image), spec_of(filters), spec_of(dy), window)
+    return kernels.convolve_to_input(dy, filters, _window(image, filters.shape, window), image[-1])
+
+
+def _to_filter_spec(x: Spec, shape: Spec, dy: Spec, **window: Any) -> Spec:
+    filters = Spec(dy.dtype, requested_shape(shape))
+    _check_transpose(x, filters, dy, window)
+    return filters
+
+
+def _to_filter(x: Array, shape: Array, dy: Array, **window: Any) -> Array:
+    sizes = tuple(shape.tolist())
+    return kernels.convolve_to_filter(x, dy, _window(x.shape, sizes, window), sizes[-2])
+
+
+# The three ops are the partial derivatives of one form, sum(dy * conv(x, filters)), so each one's
+# gradient is made of the other two.
+
+
+def _conv_gradient(op: Operation, dy: Tensor) -> list[Tensor | None]:
+    x, filters = op.inputs
+    return [
+        CONV2D_BACKPROP_INPUT(tf.shape(x), filters, dy, **op.attrs),
+        CONV2D_BACKPROP_FILTER(x, tf.shape(filters), dy, **op.attrs),
+    ]
+
+
+def _to_input_gradient(op: Operation, x: Tensor) -> list[Tensor | None]:
+    _, filters, dy = op.inputs
+    to_filters = CONV2D_BACKPROP_FILTER(x, tf.shape(filters), dy, **op.attrs)
+    return [None, to_filters, CONV2D(x, filters, **op.attrs)]
+
+
+def _to_filter_gradient(op: Operation, filters: Tensor) -> list[Tensor | None]:
+    x, _, dy = op.inputs
+    to_x = CONV2D_BACKPROP_INPUT(tf.shape(x), filters, dy, **op.attrs)
+    return [to_x, None, CONV2D(x, filters, **op.attrs)]
+
+
+CONV2D = define_op("Conv2D", infer=_conv_spec, cpu=_conv, gradient=_conv_gradient)
+CONV2D_BACKPROP_INPUT = define_op(
+    "Conv2DBackpropInput", infer=_to_input_spec, cpu=_to_input, gradient=_to_input_gradient
+)
+CONV2D_BACKPROP_FILTER = define_op(
+    "Conv2DBackpropFilter", infer=_to_filter_spec, cpu=_to_filter, gradient=_to_filter_gradient
+)
+
+
+def _window_attrs(layout: Layout, strides: Any, dilations: Any, padding: Any) -> dict[str, Any]:
+    return {
+        "strides": layout.spatial(strides, "strides"),
+        "dilations": layout.spatial(dilations, "dilations"),
+        "padding": layout.padding(padding),
+    }
+
+
+def conv2d(
+    input: Any,
+    filter: Any = None,
+    strides: Any = None,
+    padding: Any = None,
+    use_cudnn_on_gpu: bool = True,
+    data_format: str = "NHWC",
+    dilations: Any = 1,
+    name: str | None = None,
+    filters: Any = None,
+) -> Tensor:
+    """Correlate images with filters of shape (height, width, channels a group, outputs)."""
+    layout = Layout(data_format, 2)
+    x, filters = convert_alike(input, either(filters, filter))
+    attrs = _window_attrs(layout, strides, dilations, padding)
+    return layout.restore(CONV2D(layout.to_channels_last(x), filters, name=name, **attrs))
+
+
+def conv1d(
+    value: Any = None,
+    filters: Any = None,
+    stride: Any = None,
+    padding: Any = None,
+    use_cudnn_on_gpu: bool | None = None,
+    data_format: str | None = None,
+    name: str | None = None,
+    input: Any = None,
+    dilations: Any = None,
+) -> Tensor:
+    """Correlate sequences with filters of shape (width, channels a group, outputs)."""
+    layout = Layout({"NHWC": "NWC", "NCHW": "NCW"}.get(data_format or "", data_format), 1)
+    x, filters = convert_alike(either(input, value), filters)
+    window = _window_attrs(layout, stride, dilations, padding)
+    pads = window["padding"]
+    y = CONV2D(
+        tf.expand_dims(layout.to_channels_last(x), 1),
+        tf.expand_dims(filters, 0),
+        strides=(1, *window["strides"]),
+        dilations=(1, *window["dilations"]),
+        padding=pads if isinstance(pads, str) else ((0, 0), *pads),
+    )
+    return layout.restore(tf.squeeze(y, 1, name or "conv1d"))
+
+
+def conv2d_transpose(
+    value: Any = None,
+    filter: Any = None,
+    output_shape: Any = None,
+    strides: Any = None,
+    padding: Any = "SAME",
+    data_format: str = "NHWC",
+    name: str | None = None,
+    input: Any = None,
+    filters: Any = None,
+    dilations: Any = None,
+) -> Tensor:
+    """The transpose of the `conv2d` that takes `output_shape` to the shape of `value`."""
+    layout = Layout(data_format, 2)
+    dy, filters = convert_alike(either(input, value), either(filters, filter))
+    shape = layout.shape_to_channels_last(index_tensor(output_shape))
+    attrs = _window_attrs(layout, strides, dilations, padding)
+    dy, name = layout.to_channels_last(dy), name or "conv2d_transpose"
+    return layout.restore(CONV2D_BACKPROP_INPUT(shape, filters, dy, name=name, **attrs))
+
+
+def depthwise_conv2d(
+    input: Any,
+    filter: Any,
+    strides: Any,
+    padding: Any,
+    rate: Any = None,
+    name: str | None = None,
+    data_format: str | None = None,
+    dilations: Any = None,
+) -> Tensor:
+    """Filter each channel apart, with filters of shape (height, width, channels, multiplier)."""
+    layout = Layout(data_format, 2)
+    x, filter = convert_alike(input, filter)
+    height, width, channels, multiplier = tf.unstack(tf.shape(filter), 4)
+    x = tf.ensure_shape(layout.to_channels_last(x), [None, None, None, filter.shape[2]])
+    grouped = tf.reshape(filter, [height, width, 1, channels * multiplier])
+    attrs = _window_attrs(layout, strides, either(dilations, rate), padding)
+    return layout.restore(CONV2D(x, grouped, name=name or "depthwise", **attrs))

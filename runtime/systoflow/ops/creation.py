@@ -1,0 +1,215 @@
+"""Tensors made from a shape or a rule: fills, ranges, one-hot rows and masks."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+import systoflow as tf
+from systoflow.framework import (
+    Array,
+    DType,
+    Operation,
+    Spec,
+    Tensor,
+    as_dtype,
+    convert_alike,
+    convert_to_tensor,
+    define_op,
+    dtypes,
+    name_scope,
+)
+from systoflow.ops.rules import (
+    ANYTHING,
+    INTEGERS,
+    NUMBERS,
+    element_type,
+    index_tensor,
+    insert_axis,
+    known_integer,
+    not_differentiable,
+    requested_shape,
+    with_rank,
+)
+
+__all__ = [
+    "eye",
+    "fill",
+    "linspace",
+    "meshgrid",
+    "one_hot",
+    "ones",
+    "ones_like",
+    "range",
+    "sequence_mask",
+    "zeros",
+    "zeros_like",
+]
+
+
+def _fill_spec(dims: Spec, value: Spec) -> Spec:
+    with_rank(value, 0, "the value")
+    return Spec(value.dtype, requested_shape(dims))
+
+
+def _fill(dims: Array, value: Array) -> Array:
+    if np.ndim(value):
+        raise ValueError(f"the value must be a scalar, got shape {value.shape}")
+    return np.full(dims.tolist(), value, object if isinstance(value, bytes) else None)
+
+
+FILL = define_op(
+    "Fill", infer=_fill_spec, cpu=_fill, gradient=lambda op, dy: [None, tf.reduce_sum(dy)]
+)
+
+
+def fill(dims: Any, value: Any, name: str | None = None) -> Tensor:
+    with name_scope(name, "Fill", [dims, value]) as scope:
+        return FILL(index_tensor(dims), value, name=scope)
+
+
+def _scalar(number: int, dtype: DType) -> Array:
+    if dtype is dtypes.string and number == 0:
+        return np.array(b"", object)
+    return np.array(number, dtype.numpy)
+
+
+def zeros(shape: Any, dtype: Any = dtypes.float32, name: str | None = None) -> Tensor:
+    return fill(shape, _scalar(0, as_dtype(dtype)), name or "zeros")
+
+
+def ones(shape: Any, dtype: Any = dtypes.float32, name: str | None = None) -> Tensor:
+    return fill(shape, _scalar(1, as_dtype(dtype)), name or "ones")
+
+
+def zeros_like(tensor: Any, dtype: Any = None, name: str | None = None) -> Tensor:
+    tensor = convert_to_tensor(tensor)
+    return zeros(tf.shape(tensor), dtype or tensor.dtype, name or "zeros_like")
+
+
+def ones_like(tensor: Any, dtype: Any = None, name: str | None = None) -> Tensor:
+    tensor = convert_to_tensor(tensor)
+    return ones(tf.shape(tensor), dtype or tensor.dtype, name or "ones_like")
+
+
+def _range_length(start: Any, limit: Any, delta: Any) -> int:
+    if delta == 0 or (limit < start if delta > 0 else limit > start):
+        raise ValueError(f"steps of {delta} never lead from {start} to {limit}")
+    if delta.dtype.kind == "f":
+        return math.ceil((limit - start) / delta)
+    return -((int(start) - int(limit)) // int(delta))
+
+
+def _range_spec(*bounds: Spec) -> Spec:
+    for bound in bounds:
+        with_rank(bound, 0, "each of start, limit and delta")
+    values = [bound.value for bound in bounds]
+    known = all(value is not None for value in values)
+    return Spec(element_type(NUMBERS, *bounds), (_range_length(*values) if known else None,))
+
+
+def _range(start: Array, limit: Array, delta: Array) -> Any:
+    return start + np.arange(_range_length(start, limit, delta), dtype=start.dtype) * delta
+
+
+RANGE = define_op("Range", infer=_range_spec, cpu=_range, gradient=not_differentiable)
+
+
+def range(
+    start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None, name: str = "range"
+) -> Tensor:
+    """Like Python's `range`, for floats too. By default it has the widest type of its bounds."""
+    if limit is None:
+        start, limit = 0, start
+    bounds = [convert_to_tensor(bound, dtype_hint=dtype) for bound in (start, limit, delta)]
+    dtype = dtype or max((bound.dtype for bound in bounds), key=lambda t: (t.is_floating, t.size))
+    return RANGE(*(tf.cast(bound, dtype) for bound in bounds), name=name)
+
+
+def linspace(start: Any, stop: Any, num: Any, name: str | None = None) -> Tensor:
+    """`num` evenly spaced floats, from `start` to `stop` inclusive."""
+    start, stop = convert_alike(start, stop)
+    share = tf.cast(range(num), start.dtype) / tf.cast(tf.maximum(num - 1, 1), start.dtype)
+    return tf.add(start * (1 - share), stop * share, name=name or "linspace")
+
+
+def _one_hot_spec(indices: Spec, depth: Spec, on: Spec, off: Spec, *, axis: int) -> Spec:
+    element_type(INTEGERS, indices)
+    with_rank(on, 0, "on_value")
+    with_rank(off, 0, "off_value")
+    count = known_integer(depth, "depth")
+    if count is not None and count < 0:
+        raise ValueError(f"depth cannot be negative, got {count}")
+    return Spec(element_type(ANYTHING, on, off), insert_axis(indices.shape, axis, count))
+
+
+def _one_hot(indices: Array, depth: Array, on: Array, off: Array, *, axis: int) -> Array:
+    rows = np.where(indices[..., None] == np.arange(int(depth)), on, off)
+    return rows if axis == -1 else np.moveaxis(rows, -1, axis)
+
+
+def _one_hot_gradient(op: Operation, dy: Tensor) -> list[Tensor | None]:
+    hot = one_hot(op.inputs[0], op.inputs[1], dtype=dy.dtype, **op.attrs)
+    return [None, None, tf.reduce_sum(dy * hot), tf.reduce_sum(dy * (1 - hot))]
+
+
+ONE_HOT = define_op("OneHot", infer=_one_hot_spec, cpu=_one_hot, gradient=_one_hot_gradient)
+
+
+def one_hot(
+    indices: Any,
+    depth: Any,
+    on_value: Any = None,
+    off_value: Any = None,
+    axis: int | None = None,
+    dtype: Any = None,
+    name: str | None = None,
+) -> Tensor:
+    """A row of `depth` values for each index. An index out of range gives a row that is all off."""
+    given = [value for value in (on_value, off_value) if value is not None]
+    dtype = as_dtype(dtype or (convert_alike(*given)[0].dtype if given else dtypes.float32))
+    on = convert_to_tensor(_scalar(1, dtype) if on_value is None else on_value, dtype)
+    off = convert_to_tensor(_scalar(0, dtype) if off_value is None else off_value, dtype)
+    axis = -1 if axis is None else axis
+    return ONE_HOT(index_tensor(indices), depth, on, off, axis=axis, name=name or "one_hot")
+
+
+def eye(
+    num_rows: Any,
+    num_columns: Any = None,
+    batch_shape: Any = None,
+    dtype: Any = dtypes.float32,
+    name: str | None = None,
+) -> Tensor:
+    columns = num_rows if num_columns is None else num_columns
+    matrix = one_hot(range(num_rows), columns, dtype=dtype, name=name or "eye")
+    if batch_shape is None:
+        return matrix
+    return tf.broadcast_to(matrix, tf.concat([index_tensor(batch_shape), tf.shape(matrix)], 0))
+
+
+def sequence_mask(
+    lengths: Any, maxlen: Any = None, dtype: Any = dtypes.bool, name: str | None = None
+) -> Tensor:
+    """For each length n, a row whose first n entries are true."""
+    lengths = index_tensor(lengths)
+    if maxlen is None:
+        maxlen = tf.maximum(tf.reduce_max(lengths), 0)
+    positions = range(maxlen, dtype=lengths.dtype)
+    return tf.cast(tf.less(positions, tf.expand_dims(lengths, -1), name), dtype)
+
+
+def meshgrid(*vectors: Any, indexing: str = "xy") -> list[Tensor]:
+    """Coordinate grids, as NumPy's `meshgrid` makes them."""
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f'indexing must be "xy" or "ij", got {indexing!r}')
+    if indexing == "xy" and len(vectors) > 1:
+        ys, xs, *others = meshgrid(vectors[1], vectors[0], *vectors[2:], indexing="ij")
+        return [xs, ys, *others]
+    sizes = [tf.size(vector) for vector in vectors]
+    return [
+        tf.broadcast_to(tf.reshape(vector, [-1] + [1] * (len(vectors) - 1 - axis)), sizes)
+        for axis, vector in enumerate(vectors)
+    ]

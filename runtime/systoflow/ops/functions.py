@@ -1,0 +1,130 @@
+"""Functions of one value, applied to each element."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from systoflow.framework import Array, Tensor
+from systoflow.ops.elementwise import unary_function, unary_op
+from systoflow.ops.rules import ANYTHING, FLOATS, NUMBERS
+
+__all__ = [
+    "abs",
+    "acos",
+    "asin",
+    "atan",
+    "ceil",
+    "cos",
+    "cosh",
+    "erf",
+    "exp",
+    "expm1",
+    "floor",
+    "log",
+    "log1p",
+    "negative",
+    "reciprocal",
+    "round",
+    "rsqrt",
+    "sigmoid",
+    "sign",
+    "sin",
+    "sinh",
+    "sqrt",
+    "square",
+    "stop_gradient",
+    "tan",
+    "tanh",
+]
+
+_ERF_STEPS = 256  # Table entries for each unit of x.
+_ERF_FLAT_FROM = 4  # Beyond this, erf rounds to 1 in float32.
+_ERF_SLOPE_AT_0 = 2 / math.sqrt(math.pi)
+_exact_erf = np.vectorize(math.erf, [np.float64])
+
+
+@functools.cache
+def _erf_table() -> tuple[Array, Array]:
+    points = np.arange(_ERF_FLAT_FROM * _ERF_STEPS + 1) / _ERF_STEPS
+    slopes = _ERF_SLOPE_AT_0 * np.exp(-points * points)
+    return _exact_erf(points).astype(np.float32), slopes.astype(np.float32)
+
+
+def _erf(x: Array) -> Any:
+    """NumPy has none. Below float64, take a short Taylor series from the nearest table entry."""
+    if x.dtype == np.float64:
+        return _exact_erf(x)
+    values, slopes = _erf_table()
+    size = np.minimum(np.abs(x), _ERF_FLAT_FROM, dtype=np.float32)
+    steps = np.rint(size * _ERF_STEPS)
+    near, entry = steps / _ERF_STEPS, steps.astype(np.intp)
+    d = size - near
+    series = d * (1 - d * (near - d * (2 * near * near - 1) / 3))
+    y = values.take(entry, mode="clip") + slopes.take(entry, mode="clip") * series
+    return np.copysign(y, x).astype(x.dtype, copy=False)
+
+
+NEG = unary_op("Neg", NUMBERS, operator.neg, lambda x, y, dy: -dy)
+ABS = unary_op("Abs", NUMBERS, np.abs, lambda x, y, dy: dy * sign(x))
+SQUARE = unary_op("Square", NUMBERS, np.square, lambda x, y, dy: dy * (2 * x))
+SQRT = unary_op("Sqrt", FLOATS, np.sqrt, lambda x, y, dy: 0.5 * dy / y)
+RSQRT = unary_op("Rsqrt", FLOATS, lambda x: 1 / np.sqrt(x), lambda x, y, dy: -0.5 * dy * y * y * y)
+RECIPROCAL = unary_op("Reciprocal", FLOATS, np.reciprocal, lambda x, y, dy: -dy * y * y)
+EXP = unary_op("Exp", FLOATS, np.exp, lambda x, y, dy: dy * y)
+EXPM1 = unary_op("Expm1", FLOATS, np.expm1, lambda x, y, dy: dy * exp(x))
+LOG = unary_op("Log", FLOATS, np.log, lambda x, y, dy: dy / x)
+LOG1P = unary_op("Log1p", FLOATS, np.log1p, lambda x, y, dy: dy / (1 + x))
+SIN = unary_op("Sin", FLOATS, np.sin, lambda x, y, dy: dy * cos(x))
+COS = unary_op("Cos", FLOATS, np.cos, lambda x, y, dy: -dy * sin(x))
+TAN = unary_op("Tan", FLOATS, np.tan, lambda x, y, dy: dy * (1 + y * y))
+ASIN = unary_op("Asin", FLOATS, np.arcsin, lambda x, y, dy: dy * rsqrt(1 - x * x))
+ACOS = unary_op("Acos", FLOATS, np.arccos, lambda x, y, dy: -dy * rsqrt(1 - x * x))
+ATAN = unary_op("Atan", FLOATS, np.arctan, lambda x, y, dy: dy / (1 + x * x))
+SINH = unary_op("Sinh", FLOATS, np.sinh, lambda x, y, dy: dy * cosh(x))
+COSH = unary_op("Cosh", FLOATS, np.cosh, lambda x, y, dy: dy * sinh(x))
+TANH = unary_op("Tanh", FLOATS, np.tanh, lambda x, y, dy: dy * (1 - y * y))
+SIGMOID = unary_op(
+    "Sigmoid", FLOATS, lambda x: 1 / (1 + np.exp(-x)), lambda x, y, dy: dy * y * (1 - y)
+)
+ERF = unary_op("Erf", FLOATS, _erf, lambda x, y, dy: dy * _ERF_SLOPE_AT_0 * exp(-x * x))
+SIGN = unary_op("Sign", NUMBERS, np.sign)
+FLOOR = unary_op("Floor", FLOATS, np.floor)
+CEIL = unary_op("Ceil", FLOATS, np.ceil)
+ROUND = unary_op("Round", NUMBERS, np.round)  # Ties go to even.
+STOP_GRADIENT = unary_op("StopGradient", ANYTHING, lambda x: x)
+
+negative = unary_function(NEG)
+abs = unary_function(ABS)
+square = unary_function(SQUARE)
+sqrt = unary_function(SQRT)
+rsqrt = unary_function(RSQRT)
+reciprocal = unary_function(RECIPROCAL)
+exp = unary_function(EXP)
+expm1 = unary_function(EXPM1)
+log = unary_function(LOG)
+log1p = unary_function(LOG1P)
+sin = unary_function(SIN)
+cos = unary_function(COS)
+tan = unary_function(TAN)
+asin = unary_function(ASIN)
+acos = unary_function(ACOS)
+atan = unary_function(ATAN)
+sinh = unary_function(SINH)
+cosh = unary_function(COSH)
+tanh = unary_function(TANH)
+sigmoid = unary_function(SIGMOID)
+erf = unary_function(ERF)
+sign = unary_function(SIGN)
+floor = unary_function(FLOOR)
+ceil = unary_function(CEIL)
+round = unary_function(ROUND)
+
+
+def stop_gradient(input: Any, name: str | None = None) -> Tensor:
+    """The same value, which gradients treat as a constant."""
+    return STOP_GRADIENT(input, name=name)

@@ -1,0 +1,174 @@
+"""Reverse-mode differentiation. Gradients are built from ops, so they can be differentiated too."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import systoflow as tf
+from systoflow.framework import (
+    Operation,
+    Tensor,
+    TensorLike,
+    are_compatible,
+    convert_to_tensor,
+    get_default_graph,
+    graph_for,
+    name_scope,
+)
+from systoflow.ops.sparse import as_slices
+
+__all__ = ["gradients", "hessians"]
+
+
+def gradients(
+    ys: Any,
+    xs: Any,
+    grad_ys: Any = None,
+    name: str = "gradients",
+    colocate_gradients_with_ops: bool = False,
+    gate_gradients: bool = False,
+    aggregation_method: Any = None,
+    stop_gradients: Any = None,
+    unconnected_gradients: str = "none",
+) -> list[Any]:
+    """The derivative of the sum of `ys`, each weighted by its `grad_ys`, for each of `xs`.
+
+    An x on which no y depends gets None, or with `unconnected_gradients="zero"` zeros. The
+    gradient of a `gather` of rows is `IndexedSlices`. `stop_gradients` are held constant.
+    """
+    if unconnected_gradients not in ("none", "zero"):
+        raise ValueError(f'expected "none" or "zero", got {unconnected_gradients!r}')
+    ys, xs = _as_list(ys), _as_list(xs)
+    weights = [None] * len(ys) if grad_ys is None else _as_list(grad_ys)
+    if len(weights) != len(ys):
+        raise ValueError(f"{len(ys)} ys need as many grad_ys, got {len(weights)}")
+    if graph_for([*ys, *xs]).is_eager:
+        raise RuntimeError("tf.gradients needs a graph; in eager mode use tf.GradientTape")
+    with name_scope(name, "gradients", [*ys, *xs]):
+        outputs = zip(map(convert_to_tensor, ys), weights, strict=True)
+        seeds = [(y, _seed(y, weight)) for y, weight in outputs if y.dtype.is_differentiable]
+        stops = set(map(_source, _as_list(stop_gradients)))
+        found = backpropagate(
+            seeds,
+            [_source(x) for x in xs],
+            lambda op: True,
+            stops=stops,
+            beside_ops=colocate_gradients_with_ops,
+        )
+        if unconnected_gradients == "zero":
+            found = [
+                tf.zeros_like(x) if dx is None else dx for x, dx in zip(xs, found, strict=True)
+            ]
+        return [None if dx is None else as_slices(dx) for dx in found]
+
+
+def hessians(ys: Any, xs: Any, name: str = "hessians") -> list[Tensor]:
+    """For each of `xs`, the second derivatives of the sum of `ys`, with shape `x.shape * 2`."""
+
+    def hessian(x: Any) -> Tensor:
+        slopes = tf.reshape(gradients(ys, [x], unconnected_gradients="zero")[0], [-1])
+        rows = [gradients(slope, [x], unconnected_gradients="zero")[0] for slope in slopes]
+        return tf.reshape(tf.stack(rows), tf.concat([tf.shape(x)] * 2, 0))
+
+    with name_scope(name, "hessians", _as_list(xs)):
+        return [hessian(x) for x in _as_list(xs)]
+
+
+def _as_list(value: Any) -> list[Any]:
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _source(x: Any) -> Tensor:
+    return x.anchor() if isinstance(x, TensorLike) else convert_to_tensor(x)
+
+
+def _seed(y: Tensor, weight: Any) -> Tensor:
+    if weight is None:
+        return tf.ones_like(y, name="grad_ys")
+    seed = convert_to_tensor(weight, y.dtype)
+    return seed if seed.spec.shape == y.spec.shape else tf.broadcast_to(seed, tf.shape(y))
+
+
+def backpropagate(
+    seeds: Sequence[tuple[Tensor, Tensor]],
+    sources: Sequence[Tensor],
+    crosses: Callable[[Operation], bool],
+    *,
+    stops: Collection[Tensor] = (),
+    beside_ops: bool = False,
+) -> list[Tensor | None]:
+    """Carry each seed `(y, dy)` back to `sources`, through the operations that `crosses` accepts.
+
+    The gradient's ops are added to the default graph. `beside_ops` puts each with its forward op.
+    """
+    path, live = _path_between(sources, [y for y, _ in seeds], crosses, stops)
+    terms: dict[Tensor, list[Tensor]] = defaultdict(list)
+    for y, dy in seeds:
+        terms[y].append(dy)
+
+    def total(x: Tensor) -> Tensor | None:
+        if len(terms[x]) > 1:
+            terms[x] = [tf.add_n(terms[x])]
+        return terms[x][0] if terms[x] else None
+
+    for op in reversed(path):
+        if not any(terms[y] and y not in stops for y in op.outputs):
+            continue
+        with _scope_for_gradient_of(op, beside_ops):
+            dys = [None if y in stops else total(y) for y in op.outputs]
+            for x, dx in _input_gradients(op, dys):
+                if x in live:
+                    terms[x].append(dx)
+    return [total(x) for x in sources]
+
+
+def _path_between(
+    sources: Iterable[Tensor],
+    ys: Iterable[Tensor],
+    crosses: Callable[[Operation], bool],
+    stops: Collection[Tensor],
+) -> tuple[list[Operation], set[Tensor]]:
+    """The operations on a way from `sources` to `ys`, in order, and the tensors on those ways."""
+    behind: set[Operation] = set()
+    pending = list(ys)
+    while pending:
+        y = pending.pop()
+        if y.op not in behind and y.dtype.is_differentiable and y not in stops and crosses(y.op):
+            behind.add(y.op)
+            pending += y.op.inputs
+    live = {x for x in sources if x.dtype.is_differentiable}
+    path = []
+    for op in sorted(behind, key=lambda op: op.id):
+        if not live.isdisjoint(op.inputs):
+            path.append(op)
+            live.update(y for y in op.outputs if y.dtype.is_differentiable)
+    return path, live
+
+
+@contextmanager
+def _scope_for_gradient_of(op: Operation, beside: bool) -> Iterator[None]:
+    graph = get_default_graph()
+    leader = op if beside else graph.scope.colocate_with
+    with graph.scoped(name=f"{graph.scope.name}{op.name}_grad/", colocate_with=leader):
+        yield
+
+
+def _input_gradients(op: Operation, dys: list[Tensor | None]) -> Iterator[tuple[Tensor, Tensor]]:
+    if op.definition.gradient is None:
+        raise LookupError(
+            f"no gradient is defined for {op.node_def.describe()}; "
+            "tf.stop_gradient treats its result as a constant"
+        )
+    for x, dx in zip(op.inputs, op.definition.gradient(op, *dys), strict=True):
+        if dx is None or not x.dtype.is_differentiable:
+            continue
+        if dx.dtype is not x.dtype or not are_compatible(dx.spec.shape, x.spec.shape):
+            raise ValueError(
+                f"the gradient of {op.node_def.describe()} gave {dx.spec} for an input of {x.spec}"
+            )
+        if dx.spec.shape != x.spec.shape and dx not in dys:
+            dx.set_shape(x.spec.shape)
+        yield x, dx

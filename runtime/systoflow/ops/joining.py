@@ -1,0 +1,317 @@
+"""Joining, splitting, repeating and padding tensors."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import systoflow as tf
+from systoflow.framework import (
+    Array,
+    Operation,
+    Spec,
+    Tensor,
+    TensorLike,
+    convert_alike,
+    convert_to_tensor,
+    define_op,
+    dtypes,
+    merge_shapes,
+)
+from systoflow.ops.broadcasting import SUM_TO_SHAPE
+from systoflow.ops.rules import (
+    ANYTHING,
+    INTEGERS,
+    element_type,
+    index_tensor,
+    insert_axis,
+    known_integers,
+    normalize_axis,
+    replace_axis,
+    requested_shape,
+    static_integer,
+    with_rank,
+)
+
+__all__ = ["concat", "pad", "repeat", "split", "stack", "tile", "unstack"]
+
+
+def _concat_spec(*parts: Spec, axis: int) -> Spec:
+    rest = functools.reduce(merge_shapes, [replace_axis(part.shape, axis, None) for part in parts])
+    sizes = [None if part.shape is None else part.shape[axis] for part in parts]
+    total = None if None in sizes else sum(filter(None, sizes))
+    return Spec(element_type(ANYTHING, *parts), replace_axis(rest, axis, total))
+
+
+def _concat_gradient(op: Operation, dy: Tensor) -> list[Tensor]:
+    axis = op.attrs["axis"]
+    sizes = [x.shape[axis] or tf.shape(x)[axis] for x in op.inputs]
+    return split(dy, sizes, axis)
+
+
+def _part_sizes(total: int | None, count: int, sizes: Sequence[int | None] | None) -> list[Any]:
+    if sizes is None:
+        if total is not None and total % count:
+            raise ValueError(f"an axis of size {total} cannot be split into {count} equal parts")
+        return [None if total is None else total // count] * count
+    rest = None
+    if total is not None and None not in sizes:
+        rest = total - sum(size or 0 for size in sizes if size != -1)
+        if rest < 0 or (rest > 0 and -1 not in sizes):
+            raise ValueError(f"an axis of size {total} cannot be split into sizes {list(sizes)}")
+    if len(sizes) != count or sizes.count(-1) > 1 or any((size or 0) < -1 for size in sizes):
+        raise ValueError(f"expected {count} sizes, of which one may be -1, got {list(sizes)}")
+    return [rest if size == -1 else size for size in sizes]
+
+
+def _split_spec(x: Spec, sizes: Spec | None = None, *, axis: int, count: int) -> list[Spec]:
+    total = None if x.shape is None else x.shape[normalize_axis(axis, len(x.shape))]
+    wanted = None if sizes is None else known_integers(sizes, "the sizes") or (None,) * count
+    parts = _part_sizes(total, count, wanted)
+    return [Spec(x.dtype, replace_axis(x.shape, axis, size)) for size in parts]
+
+
+def _split(x: Array, sizes: Array | None = None, *, axis: int, count: int) -> list[Array]:
+    before = (slice(None),) * normalize_axis(axis, x.ndim)
+    parts = _part_sizes(x.shape[axis], count, None if sizes is None else sizes.tolist())
+    bounds = itertools.pairwise(itertools.accumulate(parts, initial=0))
+    return [x[*before, start:stop] for start, stop in bounds]
+
+
+def _or_zeros(op: Operation, dys: Sequence[Tensor | None]) -> list[Tensor]:
+    return [tf.zeros_like(y) if dy is None else dy for y, dy in zip(op.outputs, dys, strict=True)]
+
+
+def _split_gradient(op: Operation, *dys: Tensor | None) -> list[Tensor | None]:
+    return [concat(_or_zeros(op, dys), op.attrs["axis"]), *[None] * (len(op.inputs) - 1)]
+
+
+CONCAT = define_op(
+    "Concat",
+    infer=_concat_spec,
+    cpu=lambda *parts, axis: np.concatenate(parts, axis),
+    gradient=_concat_gradient,
+    moves_data=slice(None),
+)
+SPLIT = define_op(
+    "Split",
+    infer=_split_spec,
+    cpu=_split,
+    gradient=_split_gradient,
+    multi_output=True,
+    moves_data=slice(0, 1),
+)
+
+
+def _operands(values: Any, action: str) -> list[Tensor]:
+    tensors = convert_alike(*values)
+    if not tensors:
+        raise ValueError(f"there is nothing to {action}")
+    return tensors
+
+
+def concat(values: Any, axis: Any, name: str = "concat") -> Tensor:
+    """Join tensors along an axis that they already have."""
+    parts = _operands([values] if isinstance(values, TensorLike) else values, "concatenate")
+    if len(parts) == 1:
+        return tf.identity(parts[0], name)
+    return CONCAT(*parts, axis=static_integer(axis, "axis"), name=name)
+
+
+def split(
+    value: Any, num_or_size_splits: Any, axis: Any = 0, num: int | None = None, name: str = "split"
+) -> list[Tensor]:
+    """Cut an axis into a number of equal parts, or into parts of given sizes (one may be -1)."""
+    axis = static_integer(axis, "axis")
+    if isinstance(num_or_size_splits, int | np.integer):
+        if num_or_size_splits < 1:
+            raise ValueError(f"cannot split into {num_or_size_splits} parts")
+        return SPLIT.outputs(value, axis=axis, count=int(num_or_size_splits), name=name)
+    sizes = index_tensor(num_or_size_splits)
+    count = num or with_rank(sizes.spec, 1, "a list of sizes")[0]
+    if count is None:
+        raise ValueError("the number of sizes is unknown: give it as num")
+    return SPLIT.outputs(value, sizes, axis=axis, count=count, name=name)
+
+
+def _pack_spec(*items: Spec, axis: int) -> Spec:
+    shape = functools.reduce(merge_shapes, [item.shape for item in items])
+    return Spec(element_type(ANYTHING, *items), insert_axis(shape, axis, len(items)))
+
+
+def _pack(*items: Array, axis: int) -> Array:
+    is_text = isinstance(items[0], bytes) or items[0].dtype == object
+    return np.stack([np.asarray(item, object) for item in items] if is_text else items, axis)
+
+
+def _unpack_spec(x: Spec, *, axis: int, count: int) -> list[Spec]:
+    merge_shapes(x.shape, replace_axis(x.shape, axis, count))
+    return [Spec(x.dtype, replace_axis(x.shape, axis)) for _ in range(count)]
+
+
+def _unpack(x: Array, *, axis: int, count: int) -> list[Array]:
+    rows = np.moveaxis(x, axis, 0)
+    if len(rows) != count:
+        raise ValueError(f"axis {axis} of shape {x.shape} does not hold {count} items")
+    return [rows[index, ...] for index in range(count)]
+
+
+PACK = define_op(
+    "Pack",
+    infer=_pack_spec,
+    cpu=_pack,
+    gradient=lambda op, dy: unstack(dy, len(op.inputs), op.attrs["axis"]),
+    moves_data=slice(None),
+)
+UNPACK = define_op(
+    "Unpack",
+    infer=_unpack_spec,
+    cpu=_unpack,
+    gradient=lambda op, *dys: [stack(_or_zeros(op, dys), op.attrs["axis"])],
+    multi_output=True,
+    moves_data=slice(0, 1),
+)
+
+
+def stack(values: Any, axis: int = 0, name: str = "stack") -> Tensor:
+    """Join tensors of one shape along a new axis."""
+    if axis == 0 and (isinstance(values, TensorLike) or len(values) == 0):
+        return convert_to_tensor(values)
+    return PACK(*_operands(values, "stack"), axis=int(axis), name=name)
+
+
+def unstack(
+    value: Any, num: int | None = None, axis: int = 0, name: str = "unstack"
+) -> list[Tensor]:
+    """The slices along an axis. `num` says how many, where the static shape does not."""
+    value = convert_to_tensor(value)
+    if num is None and (shape := value.spec.shape) is not None:
+        num = shape[normalize_axis(axis, len(shape))]
+    if num is None:
+        raise ValueError(f"cannot tell how many slices shape {value.shape} has: give num")
+    return UNPACK.outputs(value, axis=int(axis), count=int(num), name=name)
+
+
+def _tile_spec(x: Spec, multiples: Spec) -> Spec:
+    counts = requested_shape(multiples)
+    if counts is None:
+        return Spec(x.dtype, x.shape and (None,) * len(x.shape))
+    pairs = zip(with_rank(x, len(counts), f"a tensor tiled by {counts}"), counts, strict=True)
+    return Spec(x.dtype, tuple(None if a is None or b is None else a * b for a, b in pairs))
+
+
+def _tile(x: Array, multiples: Array) -> Array:
+    if multiples.shape != (x.ndim,):
+        raise ValueError(f"shape {x.shape} needs {x.ndim} multiples, got {multiples.tolist()}")
+    return np.tile(x, multiples.tolist())
+
+
+def _tile_gradient(op: Operation, dy: Tensor) -> list[Tensor | None]:
+    sizes, copies = tf.shape(op.inputs[0]), tf.cast(op.inputs[1], dtypes.int32)
+
+    def interleaved(counts: Tensor) -> Tensor:
+        return tf.reshape(stack([counts, sizes], 1), [-1])
+
+    total = SUM_TO_SHAPE(tf.reshape(dy, interleaved(copies)), interleaved(tf.ones_like(sizes)))
+    return [tf.reshape(total, sizes), None]
+
+
+TILE = define_op("Tile", infer=_tile_spec, cpu=_tile, gradient=_tile_gradient)
+
+
+def tile(input: Any, multiples: Any, name: str | None = None) -> Tensor:
+    return TILE(input, index_tensor(multiples), name=name)
+
+
+def _repeats_spec(size: Spec, repeats: Spec) -> Spec:
+    element_type(INTEGERS, repeats)
+    if size.value is None or repeats.value is None:
+        return Spec(dtypes.int64, (None,))
+    return Spec(dtypes.int64, (int(np.broadcast_to(repeats.value, int(size.value)).sum()),))
+
+
+REPEAT_INDICES = define_op(
+    "RepeatIndices",
+    infer=_repeats_spec,
+    cpu=lambda size, repeats: np.arange(size, dtype=np.int64).repeat(repeats),
+)
+
+
+def repeat(input: Any, repeats: Any, axis: int | None = None, name: str | None = None) -> Tensor:
+    """Repeat each slice along `axis`, or each element, as NumPy's `repeat` does."""
+    if axis is None:
+        input, axis = tf.reshape(input, [-1]), 0
+    indices = REPEAT_INDICES(tf.shape(input)[axis], repeats)
+    return tf.gather(input, indices, axis=axis, name=name)
+
+
+def _pad_spec(x: Spec, paddings: Spec, value: Spec) -> Spec:
+    element_type(INTEGERS, paddings)
+    with_rank(value, 0, "the padding's value")
+    dtype = element_type(ANYTHING, x, value)
+    rank = (merge_shapes(paddings.shape, (x.rank, 2)) or ())[0]
+    if rank is None:
+        return Spec(dtype, None)
+    if paddings.value is None:
+        return Spec(dtype, (None,) * rank)
+    if (paddings.value < 0).any():
+        raise ValueError(f"paddings cannot be negative, got {paddings.value.tolist()}")
+    pairs = zip(with_rank(x, rank, "the tensor"), paddings.value.sum(1).tolist(), strict=True)
+    return Spec(dtype, tuple(None if size is None else size + extra for size, extra in pairs))
+
+
+def _pad(x: Array, paddings: Array, value: Array) -> Array:
+    if paddings.shape != (x.ndim, 2) or (paddings < 0).any():
+        raise ValueError(f"shape {x.shape} cannot be padded by {paddings.tolist()}")
+    y = np.full(paddings.sum(1) + np.array(x.shape, int), value, x.dtype)
+    y[*map(slice, paddings[:, 0], paddings[:, 0] + x.shape)] = x
+    return y
+
+
+def _pad_gradient(op: Operation, dy: Tensor) -> list[Tensor | None]:
+    x, paddings, _ = op.inputs
+    dx = tf.slice(dy, paddings[:, 0], tf.shape(x))
+    return [dx, None, tf.reduce_sum(dy) - tf.reduce_sum(dx)]
+
+
+def _mirror_spec(size: Spec, pair: Spec, *, mode: str) -> Spec:
+    if size.value is None or pair.value is None:
+        return Spec(dtypes.int64, (None,))
+    return Spec(dtypes.int64, (int(size.value + pair.value.sum()),))
+
+
+def _mirror_indices(size: Array, pair: Array, *, mode: str) -> Any:
+    if pair.max() > size - (mode == "reflect"):
+        raise ValueError(f"an axis of size {size} is too short to mirror {pair.tolist()} elements")
+    numpy_mode: Any = mode
+    return np.pad(np.arange(size, dtype=np.int64), pair, numpy_mode)
+
+
+PAD = define_op("Pad", infer=_pad_spec, cpu=_pad, gradient=_pad_gradient)
+MIRROR_INDICES = define_op("MirrorIndices", infer=_mirror_spec, cpu=_mirror_indices)
+
+
+def pad(
+    tensor: Any,
+    paddings: Any,
+    mode: str = "CONSTANT",
+    name: str | None = None,
+    constant_values: Any = 0,
+) -> Tensor:
+    """Add `paddings[axis] = (before, after)` elements: a constant, or the edge's mirror image."""
+    tensor, paddings, mode = convert_to_tensor(tensor), index_tensor(paddings), mode.lower()
+    if mode == "constant":
+        is_default = isinstance(constant_values, int) and constant_values == 0
+        value = tf.zeros([], tensor.dtype) if is_default else constant_values
+        return PAD(tensor, paddings, convert_to_tensor(value, tensor.dtype), name=name)
+    if mode not in ("reflect", "symmetric"):
+        raise ValueError(f'mode must be "CONSTANT", "REFLECT" or "SYMMETRIC", got {mode!r}')
+    paddings.shape.merge_with([tensor.shape.ndims, 2])
+    for axis, pair in enumerate(unstack(paddings)):
+        indices = MIRROR_INDICES(tf.shape(tensor)[axis], pair, mode=mode)
+        tensor = tf.gather(tensor, indices, axis=axis)
+    return tf.identity(tensor, name or "MirrorPad")

@@ -1,0 +1,59 @@
+"""Turns TensorFlow's ways of writing a window into the attributes of a channels-last node."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import systoflow as tf
+from systoflow.framework import Tensor, convert_to_tensor
+from systoflow.ops.activations import is_channels_first
+from systoflow.ops.rules import static_integers
+from systoflow.ops.window import Padding
+
+
+class Layout:
+    """Where the user's images, which have `axes` spatial axes, keep their channels."""
+
+    def __init__(self, data_format: str | None, axes: int) -> None:
+        self._channels_first = is_channels_first(data_format)
+        self._axes = axes
+
+    def to_channels_last(self, x: Any) -> Tensor:
+        if not self._channels_first:
+            return convert_to_tensor(x)
+        return tf.transpose(x, [0, *range(2, self._axes + 2), 1])
+
+    def shape_to_channels_last(self, shape: Tensor) -> Tensor:
+        if not self._channels_first:
+            return shape
+        return tf.gather(shape, [0, *range(2, self._axes + 2), 1])
+
+    def restore(self, y: Tensor) -> Tensor:
+        if not self._channels_first:
+            return y
+        return tf.transpose(y, [0, self._axes + 1, *range(1, self._axes + 1)])
+
+    def spatial(self, sizes: Any, role: str) -> tuple[int, ...]:
+        """One entry a spatial axis, from one for all, one each, or one for every axis."""
+        values = static_integers(1 if sizes is None else sizes, role)
+        if len(values) == self._axes + 2:
+            return self._without_batch_and_channels(values, 1, role)
+        if len(values) not in (1, self._axes):
+            counts = f"1, {self._axes} or {self._axes + 2}"
+            raise ValueError(f"{role} needs {counts} entries, got {list(values)}")
+        return values * (self._axes // len(values))
+
+    def padding(self, padding: Any) -> Padding:
+        if padding in ("SAME", "VALID"):
+            return str(padding)
+        if not isinstance(padding, list | tuple) or len(padding) != self._axes + 2:
+            raise ValueError(f'padding must be "SAME", "VALID" or a pair an axis, got {padding!r}')
+        pairs = tuple(static_integers(pair, "padding") for pair in padding)
+        return self._without_batch_and_channels(pairs, (0, 0), "padding")
+
+    def _without_batch_and_channels(
+        self, values: tuple[Any, ...], neutral: Any, role: str
+    ) -> tuple[Any, ...]:
+        if (values[0], values[1 if self._channels_first else -1]) != (neutral, neutral):
+            raise ValueError(f"{role} must be {neutral} for batch and channels, got {list(values)}")
+        return values[2:] if self._channels_first else values[1:-1]

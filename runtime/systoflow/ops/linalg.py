@@ -1,0 +1,235 @@
+"""Matrix products, Einstein sums, diagonals and norms."""
+
+from __future__ import annotations
+
+import math
+import string
+from typing import Any
+
+import numpy as np
+
+import systoflow as tf
+from systoflow.framework import (
+    Array,
+    Dims,
+    Kernel,
+    Operation,
+    Spec,
+    Tensor,
+    broadcast_shapes,
+    convert_alike,
+    convert_to_tensor,
+    define_op,
+)
+from systoflow.ops.broadcasting import SUM_TO_SHAPE
+from systoflow.ops.rules import (
+    NUMBERS,
+    either,
+    element_type,
+    normalize_axis,
+    static_integers,
+    with_rank,
+)
+
+__all__ = ["diag", "diag_part", "einsum", "matmul", "norm", "tensordot", "trace"]
+
+
+def _matrices(x: Spec, transposed: bool) -> Dims:
+    shape = (None, None) if x.shape is None else x.shape
+    if len(shape) < 2:
+        raise ValueError(f"expected a matrix or a batch of them, got shape {shape}")
+    return (*shape[:-2], shape[-1], shape[-2]) if transposed else shape
+
+
+def _batch_matmul_spec(
+    a: Spec, b: Spec, *, transpose_a: bool = False, transpose_b: bool = False
+) -> Spec:
+    dtype = element_type(NUMBERS, a, b)
+    left, right = _matrices(a, transpose_a), _matrices(b, transpose_b)
+    if None not in (left[-1], right[-2]) and left[-1] != right[-2]:
+        raise ValueError(f"a product needs shapes (m, k) and (k, n), got {left} and {right}")
+    if a.shape is None or b.shape is None:
+        return Spec(dtype, None)
+    return Spec(dtype, (*(broadcast_shapes(left[:-2], right[:-2]) or ()), left[-2], right[-1]))
+
+
+def _matmul_spec(a: Spec, b: Spec, **transposes: bool) -> Spec:
+    a, b = (Spec(x.dtype, with_rank(x, 2, "each operand")) for x in (a, b))
+    return _batch_matmul_spec(a, b, **transposes)
+
+
+def _matmul(a: Array, b: Array, *, transpose_a: bool = False, transpose_b: bool = False) -> Any:
+    if a.ndim < 2 or b.ndim < 2:
+        raise ValueError(f"a product needs matrices, got shapes {a.shape} and {b.shape}")
+    a, b = a.mT if transpose_a else a, b.mT if transpose_b else b
+    if a.ndim > 2 and b.ndim == 2:  # One large product is faster than many small ones.
+        rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
+        return (rows @ b).reshape(*a.shape[:-1], b.shape[1])
+    return a @ b
+
+
+def _prepare_matmul(
+    a: Spec, b: Spec, *, transpose_a: bool = False, transpose_b: bool = False
+) -> Kernel:
+    if transpose_a:
+        return (lambda a, b: a.T @ b.T) if transpose_b else (lambda a, b: a.T @ b)
+    return (lambda a, b: a @ b.T) if transpose_b else np.matmul
+
+
+def _matmul_gradient(op: Operation, dy: Tensor) -> list[Tensor]:
+    a, b = op.inputs
+    flip_a, flip_b = op.attrs.get("transpose_a", False), op.attrs.get("transpose_b", False)
+
+    def product(x: Tensor, flip_x: bool, y: Tensor, flip_y: bool) -> Tensor:
+        return op.definition(x, y, transpose_a=flip_x, transpose_b=flip_y)
+
+    da = product(b, flip_b, dy, True) if flip_a else product(dy, False, b, not flip_b)
+    db = product(dy, True, a, flip_a) if flip_b else product(a, not flip_a, dy, False)
+    if op.definition is MATMUL:
+        return [da, db]
+    return [SUM_TO_SHAPE(da, tf.shape(a)), SUM_TO_SHAPE(db, tf.shape(b))]
+
+
+MATMUL = define_op(
+    "MatMul", infer=_matmul_spec, cpu=_matmul, prepare=_prepare_matmul, gradient=_matmul_gradient
+)
+BATCH_MATMUL = define_op(
+    "BatchMatMul", infer=_batch_matmul_spec, cpu=_matmul, gradient=_matmul_gradient
+)
+
+
+def matmul(
+    a: Any,
+    b: Any,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    adjoint_a: bool = False,
+    adjoint_b: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """The product of two matrices, or of two batches of them that broadcast together."""
+    a, b = convert_alike(a, b)
+    op = MATMUL if a.spec.rank == b.spec.rank == 2 else BATCH_MATMUL
+    flip_a, flip_b = bool(transpose_a or adjoint_a), bool(transpose_b or adjoint_b)
+    return op(a, b, transpose_a=flip_a, transpose_b=flip_b, name=name or "MatMul")
+
+
+def tensordot(a: Any, b: Any, axes: Any, name: str | None = None) -> Tensor:
+    """Sum products over pairs of axes: `(a's, b's)`, or the last n of `a` and first n of `b`."""
+    a, b = convert_alike(a, b)
+    if isinstance(axes, int):
+        axes = range(-axes, 0), range(axes)
+    left, a_sizes, a_summed = _as_matrix(a, axes[0])
+    right, b_sizes, b_summed = _as_matrix(b, axes[1])
+    tf.TensorShape(a_summed).assert_is_compatible_with(b_summed)
+    product = matmul(left, right, transpose_b=True)
+    return tf.reshape(product, a_sizes + b_sizes, name or "Tensordot")
+
+
+def _as_matrix(x: Tensor, axes: Any) -> tuple[Tensor, list[Tensor], list[int | None]]:
+    """`x` with the summed axes as columns; the sizes of the others; and the summed sizes."""
+    rank = len(x.shape)
+    summed = [normalize_axis(axis, rank) for axis in static_integers(axes, "axes")]
+    free = [axis for axis in range(rank) if axis not in summed]
+    sizes = tf.unstack(tf.shape(x))
+    rows, columns = (math.prod(sizes[axis] for axis in group) for group in (free, summed))
+    matrix = tf.reshape(tf.transpose(x, free + summed), [rows, columns])
+    return matrix, [sizes[axis] for axis in free], [x.shape[axis] for axis in summed]
+
+
+def _einsum_spec(*operands: Spec, terms: tuple[str, ...], result: str) -> Spec:
+    sizes: dict[str, int | None] = {}
+    for term, operand in zip(terms, operands, strict=True):
+        shape = with_rank(operand, len(term), f"the operand {term!r}")
+        for letter, size in zip(term, shape, strict=True):
+            (sizes[letter],) = broadcast_shapes((sizes.get(letter, 1),), (size,)) or ()
+    if len(set(result)) < len(result) or not set(result) <= set(sizes):
+        raise ValueError(f"the result {result!r} must name distinct axes of {terms}")
+    return Spec(element_type(NUMBERS, *operands), tuple(sizes[letter] for letter in result))
+
+
+def _einsum(*operands: Array, terms: tuple[str, ...], result: str) -> Any:
+    y = np.einsum(f"{','.join(terms)}->{result}", *operands, optimize=len(operands) > 1)
+    return y.astype(operands[0].dtype, copy=False)
+
+
+def _einsum_gradient(op: Operation, dy: Tensor) -> list[Tensor]:
+    gradients = []
+    for index, (x, term) in enumerate(zip(op.inputs, op.attrs["terms"], strict=True)):
+        operands, terms = list(op.inputs), list(op.attrs["terms"])
+        operands[index], terms[index] = dy, op.attrs["result"]
+        if not set(term) <= set("".join(terms)):  # An axis that only x has was summed away.
+            operands, terms = [*operands, tf.ones_like(x)], [*terms, term]
+        dx = EINSUM(*operands, terms=tuple(terms), result=term)
+        gradients.append(SUM_TO_SHAPE(dx, tf.shape(x)))
+    return gradients
+
+
+EINSUM = define_op("Einsum", infer=_einsum_spec, cpu=_einsum, gradient=_einsum_gradient)
+
+
+def einsum(equation: str, *inputs: Any, name: str | None = None) -> Tensor:
+    """A sum of products, in NumPy's notation."""
+    operands = convert_alike(*inputs)
+    left, arrow, result = equation.replace(" ", "").partition("->")
+    terms = left.split(",")
+    if len(terms) != len(operands):
+        raise ValueError(f"{equation!r} needs {len(terms)} operands, got {len(operands)}")
+    if not arrow:
+        once = sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1)
+        result = "..." + "".join(once)
+    spare = [letter for letter in string.ascii_letters if letter not in equation]
+    hidden = [
+        max(len(x.shape) - len(term) + 3, 0) if "..." in term else 0
+        for term, x in zip(terms, operands, strict=True)
+    ]
+    batch = "".join(spare.pop() for _ in range(max(hidden)))
+    terms = [t.replace("...", batch[len(batch) - n :]) for t, n in zip(terms, hidden, strict=True)]
+    # A diagonal ("ii") is a product with the identity, which keeps the gradient simple.
+    for index, term in enumerate(list(terms)):
+        for axis, letter in enumerate(term):
+            if letter in term[:axis]:
+                terms[index] = terms[index][:axis] + spare[-1] + terms[index][axis + 1 :]
+                terms.append(letter + spare.pop())
+                operands.append(tf.eye(tf.shape(operands[index])[axis], dtype=operands[0].dtype))
+    return EINSUM(*operands, terms=tuple(terms), result=result.replace("...", batch), name=name)
+
+
+def _diagonal_of(x: Tensor) -> Tensor:
+    return tf.eye(tf.shape(x)[-1], dtype=tf.bool)
+
+
+def diag(diagonal: Any, name: str | None = None) -> Tensor:
+    """The square matrix that has a vector on its diagonal."""
+    diagonal = tf.ensure_shape(diagonal, [None])
+    return tf.where_v2(_diagonal_of(diagonal), diagonal, 0, name or "Diag")
+
+
+def diag_part(input: Any, name: str | None = None) -> Tensor:
+    """The diagonal of a square matrix, or of each in a batch."""
+    input = convert_to_tensor(input)
+    return tf.reduce_sum(tf.where_v2(_diagonal_of(input), input, 0), -1, name=name or "DiagPart")
+
+
+def trace(x: Any, name: str | None = None) -> Tensor:
+    return tf.reduce_sum(diag_part(x), -1, name=name or "Trace")
+
+
+def norm(
+    tensor: Any,
+    ord: str | float = "euclidean",
+    axis: Any = None,
+    keepdims: bool | None = None,
+    name: str | None = None,
+    keep_dims: bool | None = None,
+) -> Tensor:
+    """The p-norm of all elements or along an axis; over two axes, the Frobenius norm."""
+    keepdims = either(keepdims, keep_dims)
+    is_matrix = axis is not None and len(static_integers(axis, "axis")) > 1
+    if ord in ("euclidean", "fro") or (ord == 2 and not is_matrix):
+        return tf.sqrt(tf.reduce_sum(tf.square(tensor), axis, keepdims), name or "norm")
+    if is_matrix or isinstance(ord, str) or ord <= 0:
+        raise ValueError(f"the norm of order {ord!r} over axis {axis} is not supported")
+    if ord == math.inf:
+        return tf.reduce_max(tf.abs(tensor), axis, keepdims, name or "norm")
+    return tf.pow(tf.reduce_sum(tf.abs(tensor) ** ord, axis, keepdims), 1 / ord, name or "norm")

@@ -1,0 +1,115 @@
+"""Max and average pooling. Nodes are channels-last, and padding never counts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import systoflow as tf
+from systoflow.framework import Array, OpDef, Operation, Spec, Tensor, define_op
+from systoflow.ops import window_kernels as kernels
+from systoflow.ops.layout import Layout
+from systoflow.ops.rules import (
+    FLOATS,
+    NUMBERS,
+    Kinds,
+    either,
+    element_type,
+    requested_shape,
+    with_rank,
+)
+from systoflow.ops.window import Padding, Window, output_size, resolve_window
+
+Sizes = tuple[int, ...]
+
+
+def _geometry(
+    *, ksize: Sizes, strides: Sizes, padding: Padding, dilations: Sizes | None = None
+) -> tuple[Sizes, Sizes, Sizes, Padding]:
+    return ksize, strides, dilations or (1,) * len(ksize), padding
+
+
+def pool_window(shape: Sizes, attrs: Any) -> Window:
+    """The window of a pooling node with these attributes, on an input of this shape."""
+    return resolve_window(shape[1:-1], *_geometry(**attrs))
+
+
+def _pool_rule(kinds: Kinds) -> Callable[..., Spec]:
+    def infer(x: Spec, **attrs: Any) -> Spec:
+        batch, *image, channels = with_rank(x, len(attrs["ksize"]) + 2, "the input")
+        output = output_size(image, *_geometry(**attrs))
+        return Spec(element_type(kinds, x), (batch, *output, channels))
+
+    return infer
+
+
+MAX_POOL = define_op(
+    "MaxPool",
+    infer=_pool_rule(NUMBERS),
+    cpu=lambda x, **attrs: kernels.max_pool(x, pool_window(x.shape, attrs)),
+    gradient=lambda op, dy: [MAX_POOL_GRAD(op.inputs[0], op.outputs[0], dy, **op.attrs)],
+)
+MAX_POOL_GRAD = define_op(
+    "MaxPoolGrad",
+    infer=lambda x, y, dy, **attrs: x,
+    cpu=lambda x, y, dy, **attrs: kernels.scatter_to_maxima(x, y, dy, pool_window(x.shape, attrs)),
+    gradient=lambda op, ddx: [None, None, MAX_POOL_GRAD_GRAD(*op.inputs[:2], ddx, **op.attrs)],
+)
+MAX_POOL_GRAD_GRAD = define_op(
+    "MaxPoolGradGrad",
+    infer=lambda x, y, ddx, **attrs: y,
+    cpu=lambda x, y, ddx, **attrs: kernels.gather_at_maxima(x, y, ddx, pool_window(x.shape, attrs)),
+    gradient=lambda op, dy: [None, None, MAX_POOL_GRAD(*op.inputs[:2], dy, **op.attrs)],
+)
+
+
+def _average(x: Array, **attrs: Any) -> Any:
+    window = pool_window(x.shape, attrs)
+    return kernels.sum_pool(x, window) / window.counts().astype(x.dtype)
+
+
+def _spread_averages(shape: Array, dy: Array, **attrs: Any) -> Array:
+    window = pool_window(tuple(shape.tolist()), attrs)
+    return kernels.spread_sums(dy / window.counts().astype(dy.dtype), window)
+
+
+def _average_gradient(op: Operation, dy: Tensor) -> list[Tensor]:
+    return [AVG_POOL_GRAD(tf.shape(op.inputs[0]), dy, **op.attrs)]
+
+
+AVG_POOL = define_op("AvgPool", infer=_pool_rule(FLOATS), cpu=_average, gradient=_average_gradient)
+AVG_POOL_GRAD = define_op(
+    "AvgPoolGrad",
+    infer=lambda shape, dy, **attrs: Spec(dy.dtype, requested_shape(shape)),
+    cpu=_spread_averages,
+    gradient=lambda op, ddx: [None, AVG_POOL(ddx, **op.attrs)],
+)
+
+
+def _pooling(op: OpDef, axes: int) -> Callable[..., Tensor]:
+    def pool(
+        value: Any = None,
+        ksize: Any = None,
+        strides: Any = None,
+        padding: Any = None,
+        data_format: str | None = None,
+        name: str | None = None,
+        input: Any = None,
+    ) -> Tensor:
+        """Pool over windows of `ksize`, with "SAME", "VALID" or explicit padding."""
+        layout = Layout(data_format, axes)
+        y = op(
+            layout.to_channels_last(either(input, value)),
+            ksize=layout.spatial(ksize, "ksize"),
+            strides=layout.spatial(strides, "strides"),
+            dilations=(1,) * axes,
+            padding=layout.padding(padding),
+            name=name,
+        )
+        return layout.restore(y)
+
+    return pool
+
+
+max_pool1d, max_pool2d = _pooling(MAX_POOL, 1), _pooling(MAX_POOL, 2)
+avg_pool1d, avg_pool2d = _pooling(AVG_POOL, 1), _pooling(AVG_POOL, 2)

@@ -1,0 +1,269 @@
+"""Sums, means, extremes and products, over axes or running along one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+import systoflow as tf
+from systoflow.framework import (
+    Array,
+    DType,
+    Kernel,
+    OpDef,
+    Operation,
+    Spec,
+    Tensor,
+    as_dtype,
+    convert_to_tensor,
+    define_op,
+    dtypes,
+)
+from systoflow.ops.broadcasting import broadcast_like
+from systoflow.ops.rules import (
+    BOOLS,
+    NUMBERS,
+    Kinds,
+    either,
+    element_type,
+    replace_axis,
+    static_integer,
+    static_integers,
+)
+from systoflow.ops.shapes import distinct_axes
+
+__all__ = [
+    "argmax",
+    "argmin",
+    "count_nonzero",
+    "cumprod",
+    "cumsum",
+    "reduce_all",
+    "reduce_any",
+    "reduce_logsumexp",
+    "reduce_max",
+    "reduce_mean",
+    "reduce_min",
+    "reduce_prod",
+    "reduce_sum",
+]
+
+Axes = tuple[int, ...] | None
+"""None is every axis."""
+
+Slope = Callable[[Tensor, Tensor, Axes], Tensor]
+"""`(x, dy, axes) -> dx`, with `dy` laid out so that it broadcasts against `x`."""
+
+
+class Reduction(Protocol):
+    def __call__(
+        self,
+        input_tensor: Any,
+        axis: Any = None,
+        keepdims: bool | None = None,
+        name: str | None = None,
+        reduction_indices: Any = None,
+        keep_dims: bool | None = None,
+    ) -> Tensor: ...
+
+
+def _reduction_op(type: str, kinds: Kinds, cpu: Kernel, slope: Slope | None = None) -> OpDef:
+    def infer(x: Spec, *, axes: Axes, keepdims: bool) -> Spec:
+        dtype = element_type(kinds, x)
+        if x.shape is None:
+            return Spec(dtype, () if axes is None and not keepdims else None)
+        gone = range(len(x.shape)) if axes is None else distinct_axes(axes, len(x.shape))
+        if keepdims:
+            return Spec(dtype, tuple(1 if i in gone else size for i, size in enumerate(x.shape)))
+        return Spec(dtype, tuple(size for i, size in enumerate(x.shape) if i not in gone))
+
+    def gradient(op: Operation, dy: Tensor) -> list[Tensor]:
+        assert slope is not None
+        if (axes := op.attrs["axes"]) and not op.attrs["keepdims"]:
+            dy = tf.expand_dims(dy, axes)
+        return [slope(op.inputs[0], dy, axes)]
+
+    return define_op(type, infer=infer, cpu=cpu, gradient=gradient if slope else None)
+
+
+def _reduction(apply: Callable[..., Tensor]) -> Reduction:
+    def reduce(
+        input_tensor: Any,
+        axis: Any = None,
+        keepdims: bool | None = None,
+        name: str | None = None,
+        reduction_indices: Any = None,
+        keep_dims: bool | None = None,
+    ) -> Tensor:
+        """Reduce over one axis, several, or by default all. `keepdims` leaves them with size 1."""
+        axis = either(axis, reduction_indices)
+        axes = None if axis is None else static_integers(axis, "axis")
+        return apply(input_tensor, axes=axes, keepdims=bool(either(keepdims, keep_dims)), name=name)
+
+    return reduce
+
+
+def _folding(function: np.ufunc) -> Kernel:
+    return lambda x, *, axes, keepdims: function.reduce(x, axes, x.dtype, keepdims=keepdims)
+
+
+def _mean(x: Array, *, axes: Axes, keepdims: bool) -> Any:
+    is_float = x.dtype.kind == "f"
+    wide = np.promote_types(x.dtype, np.float32) if is_float else np.int64
+    total = np.add.reduce(x, axes, wide, keepdims=keepdims)
+    count = x.size // max(total.size, 1)
+    mean = total / count if is_float else np.sign(total) * (np.abs(total) // max(count, 1))
+    return mean.astype(x.dtype, copy=False)
+
+
+def _extreme(function: np.ufunc, identity: float) -> Kernel:
+    def reduce(x: Array, *, axes: Axes, keepdims: bool) -> Any:
+        initial = identity
+        if x.dtype.kind != "f":
+            initial = np.iinfo(x.dtype).min if identity < 0 else np.iinfo(x.dtype).max
+        return function.reduce(x, axes, keepdims=keepdims, initial=initial)
+
+    return reduce
+
+
+def _mean_slope(x: Tensor, dy: Tensor, axes: Axes) -> Tensor:
+    sizes = [None] if axes is None else [x.shape[axis] for axis in axes]
+    if None not in sizes:
+        return broadcast_like(dy / math.prod(size or 0 for size in sizes), x)
+    count = tf.size(x) if axes is None else tf.size(x) // tf.maximum(tf.size(dy), 1)
+    return broadcast_like(dy / tf.cast(count, dy.dtype), x)
+
+
+def _share_among(winners: Tensor, dy: Tensor, axes: Axes) -> Tensor:
+    """Ties share the gradient equally."""
+    winners = tf.cast(winners, dy.dtype)
+    return winners / reduce_sum(winners, axes, keepdims=True) * dy
+
+
+def _product_of_others(x: Tensor, axes: Axes) -> Tensor:
+    """For each element, the product of the rest. Dividing by the element would fail at zero."""
+    if axes is None:
+        return tf.reshape(_product_of_others(tf.reshape(x, [-1]), (0,)), tf.shape(x))
+    others = tf.ones_like(x)
+    for axis in axes:
+        others *= cumprod(x, axis, exclusive=True) * cumprod(x, axis, exclusive=True, reverse=True)
+        x = reduce_prod(x, axis, keepdims=True)
+    return others
+
+
+SUM = _reduction_op("Sum", NUMBERS, _folding(np.add), lambda x, dy, axes: broadcast_like(dy, x))
+MEAN = _reduction_op("Mean", NUMBERS, _mean, _mean_slope)
+PROD = _reduction_op(
+    "Prod", NUMBERS, _folding(np.multiply), lambda x, dy, axes: dy * _product_of_others(x, axes)
+)
+MAX = _reduction_op(
+    "Max",
+    NUMBERS,
+    _extreme(np.maximum, -np.inf),
+    lambda x, dy, axes: _share_among(tf.equal(x, reduce_max(x, axes, True)), dy, axes),
+)
+MIN = _reduction_op(
+    "Min",
+    NUMBERS,
+    _extreme(np.minimum, np.inf),
+    lambda x, dy, axes: _share_among(tf.equal(x, reduce_min(x, axes, True)), dy, axes),
+)
+ALL = _reduction_op("All", BOOLS, _folding(np.logical_and))
+ANY = _reduction_op("Any", BOOLS, _folding(np.logical_or))
+
+
+def _log_sum_exp(x: Any, *, axes: Axes, keepdims: bool, name: str | None) -> Tensor:
+    x = convert_to_tensor(x)
+    top = reduce_max(x, axes, keepdims=True)
+    top = tf.stop_gradient(tf.where_v2(tf.is_finite(top), top, 0))
+    log_sum = tf.log(reduce_sum(tf.exp(x - top), axes, keepdims))
+    return tf.add(log_sum, reduce_sum(top, axes, keepdims), name or "ReduceLogSumExp")
+
+
+reduce_sum = _reduction(SUM)
+reduce_mean = _reduction(MEAN)
+reduce_prod = _reduction(PROD)
+reduce_max = _reduction(MAX)
+reduce_min = _reduction(MIN)
+reduce_all = _reduction(ALL)
+reduce_any = _reduction(ANY)
+reduce_logsumexp = _reduction(_log_sum_exp)
+
+
+def count_nonzero(
+    input_tensor: Any,
+    axis: Any = None,
+    keepdims: bool | None = None,
+    dtype: Any = dtypes.int64,
+    name: str | None = None,
+) -> Tensor:
+    return reduce_sum(tf.cast(tf.cast(input_tensor, dtypes.bool), dtype), axis, keepdims, name)
+
+
+def _position_op(type: str, find: Callable[..., Any]) -> Callable[..., Tensor]:
+    def infer(x: Spec, *, axis: int, dtype: DType) -> Spec:
+        return Spec(dtype, replace_axis(x.shape, axis))
+
+    op = define_op(type, infer=infer, cpu=lambda x, axis, dtype: find(x, axis).astype(dtype.numpy))
+
+    def position(
+        input: Any,
+        axis: Any = None,
+        name: str | None = None,
+        dimension: Any = None,
+        output_type: Any = dtypes.int64,
+    ) -> Tensor:
+        """Where the first extreme lies along `axis`, which is 0 by default."""
+        axis = static_integer(either(axis, dimension, 0), "axis")
+        return op(input, axis=axis, dtype=as_dtype(output_type), name=name)
+
+    return position
+
+
+argmax = _position_op("ArgMax", np.argmax)
+argmin = _position_op("ArgMin", np.argmin)
+
+
+def _running_op(
+    type: str, function: np.ufunc, gradient: Callable[[Operation, Tensor], list[Tensor]]
+) -> Callable[..., Tensor]:
+    def infer(x: Spec, *, axis: int, **_: bool) -> Spec:
+        replace_axis(x.shape, axis)
+        return Spec(element_type(NUMBERS, x), x.shape)
+
+    def cpu(x: Array, *, axis: int, exclusive: bool, reverse: bool) -> Array:
+        step = -1 if reverse else 1
+        rows = np.moveaxis(x, axis, 0)[::step]
+        if exclusive:
+            rows = np.concatenate([np.full_like(rows[:1], function.identity), rows[:-1]])
+        return np.moveaxis(function.accumulate(rows, dtype=x.dtype)[::step], 0, axis)
+
+    op = define_op(type, infer=infer, cpu=cpu, gradient=gradient)
+
+    def running(
+        x: Any,
+        axis: Any = 0,
+        exclusive: bool = False,
+        reverse: bool = False,
+        name: str | None = None,
+    ) -> Tensor:
+        """Running totals along `axis`. With `exclusive`, each leaves out its own element."""
+        axis = static_integer(axis, "axis")
+        return op(x, axis=axis, exclusive=exclusive, reverse=reverse, name=name)
+
+    return running
+
+
+def _sum_backwards(op: Operation, terms: Tensor) -> Tensor:
+    return cumsum(terms, **{**op.attrs, "reverse": not op.attrs["reverse"]})
+
+
+cumsum = _running_op("Cumsum", np.add, lambda op, dy: [_sum_backwards(op, dy)])
+cumprod = _running_op(
+    "Cumprod",
+    np.multiply,
+    lambda op, dy: [tf.div_no_nan(_sum_backwards(op, dy * op.outputs[0]), op.inputs[0])],
+)

@@ -1,0 +1,148 @@
+"""Checks that many ops' shape and type rules share, and readers of their arguments."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from systoflow.framework import (
+    Array,
+    Dims,
+    DType,
+    Operation,
+    Shape,
+    Spec,
+    Tensor,
+    TensorLike,
+    convert_to_tensor,
+    dtypes,
+    format_shape,
+)
+
+
+class Kinds(NamedTuple):
+    """A family of element types, as NumPy's kind codes."""
+
+    codes: str
+    name: str
+
+
+FLOATS = Kinds("f", "floats")
+INTEGERS = Kinds("iu", "integers")
+NUMBERS = Kinds("fiu", "numbers")
+BOOLS = Kinds("b", "bools")
+ANYTHING = Kinds("fiubO", "values")
+
+
+def element_type(kinds: Kinds, first: Spec, *others: Spec) -> DType:
+    """The one type that the operands share, which must be among `kinds`."""
+    dtype = first.dtype
+    for other in others:
+        if other.dtype is not dtype:
+            raise TypeError(f"operands must have one type, got {dtype} and {other.dtype}")
+    if dtype.numpy.kind not in kinds.codes:
+        raise TypeError(f"expected {kinds.name}, got {dtype}")
+    return dtype
+
+
+def with_rank(spec: Spec, rank: int, role: str) -> Dims:
+    """The shape of an input that must have `rank` axes."""
+    if spec.shape is None:
+        return (None,) * rank
+    if len(spec.shape) != rank:
+        raise ValueError(f"{role} must have rank {rank}, got shape {spec.shape}")
+    return spec.shape
+
+
+def spec_of(array: Array) -> Spec:
+    """Lets a kernel apply its op's rule to shapes that were unknown until now."""
+    return Spec(dtypes.as_dtype(array.dtype), array.shape)
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ValueError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def replace_axis(shape: Shape, axis: int, *sizes: int | None) -> Shape:
+    """`shape` with `sizes`, of which there may be none, in place of one axis."""
+    if shape is None:
+        return None
+    axis = normalize_axis(axis, len(shape))
+    return *shape[:axis], *sizes, *shape[axis + 1 :]
+
+
+def insert_axis(shape: Shape, axis: int, size: int | None) -> Shape:
+    if shape is None:
+        return None
+    axis = normalize_axis(axis, len(shape) + 1)
+    return *shape[:axis], size, *shape[axis:]
+
+
+def known_integers(vector: Spec, role: str) -> Shape:
+    """What is known of the elements of an input that must be a vector of integers."""
+    element_type(INTEGERS, vector)
+    if vector.rank not in (None, 0, 1):
+        raise ValueError(f"{role} must be a vector, got shape {format_shape(vector.shape)}")
+    return vector.as_dims()
+
+
+def requested_shape(vector: Spec) -> Shape:
+    """The shape that an input spells out."""
+    shape = known_integers(vector, "a shape")
+    if shape and any(size is not None and size < 0 for size in shape):
+        raise ValueError(f"sizes cannot be negative, got {list(shape)}")
+    return shape
+
+
+def known_integer(scalar: Spec, role: str) -> int | None:
+    element_type(INTEGERS, scalar)
+    with_rank(scalar, 0, role)
+    return None if scalar.value is None else int(scalar.value)
+
+
+def index_tensor(value: Any) -> Tensor:
+    """Sizes or positions as a tensor. An empty list counts as int32, not as floats."""
+    if isinstance(value, range):
+        value = list(value)
+    if isinstance(value, list | tuple) and any(item is None for item in value):
+        raise TypeError(f"every size must be known, got {value}; tf.shape gives them at run time")
+    is_empty = isinstance(value, list | tuple) and not value
+    return convert_to_tensor(value, dtypes.int32 if is_empty else None)
+
+
+def static_value(value: Any, role: str) -> Any:
+    """An argument that must be known as the graph is built, with constant tensors unwrapped."""
+    if not isinstance(value, TensorLike):
+        return value
+    known = value.as_tensor().spec.value
+    if known is None:
+        raise ValueError(f"{role} must be known when the graph is built, got {value!r}")
+    return known.tolist()
+
+
+def static_integer(value: Any, role: str) -> int:
+    return operator.index(static_value(value, role))
+
+
+def static_integers(values: Any, role: str) -> tuple[int, ...]:
+    """One integer or several, as a tuple."""
+    values = static_value(values.tolist() if isinstance(values, np.ndarray) else values, role)
+    items = values if isinstance(values, Iterable) else [values]
+    return tuple(static_integer(item, role) for item in items)
+
+
+def either(value: Any, older_spelling: Any, default: Any = None) -> Any:
+    """The argument that was given, of two that TensorFlow accepts for one purpose."""
+    if value is not None and older_spelling is not None:
+        raise ValueError("an argument was given twice, under its name and its older name")
+    return next((item for item in (value, older_spelling) if item is not None), default)
+
+
+def not_differentiable(op: Operation, *_: Tensor | None) -> list[None]:
+    """The gradient of an op that is flat. An op with no gradient at all is an error to cross."""
+    return [None] * len(op.inputs)

@@ -1,0 +1,275 @@
+"""Slices of a tensor: `x[...]`, `tf.slice` and reversal."""
+
+from __future__ import annotations
+
+import builtins
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+import systoflow as tf
+from systoflow.framework import (
+    Array,
+    Kernel,
+    Operation,
+    Spec,
+    Tensor,
+    TensorLike,
+    convert_to_tensor,
+    define_op,
+    dtypes,
+)
+from systoflow.ops.rules import (
+    index_tensor,
+    known_integer,
+    known_integers,
+    requested_shape,
+    static_integers,
+    with_rank,
+)
+from systoflow.ops.shapes import distinct_axes
+
+__all__ = ["newaxis", "reverse", "reverse_sequence", "slice", "strided_slice"]
+
+newaxis = None
+
+Index = tuple[Any, ...]
+"""A NumPy index as plain data: integers, (start, stop, step), None for a new axis, and ELLIPSIS.
+INPUT stands for an integer that arrives at run time, as the op's next input."""
+
+ELLIPSIS, INPUT = "...", "?"
+
+
+def _resolve(index: Index, inputs: Iterator[Any]) -> tuple[Any, ...]:
+    """`index` as NumPy takes it."""
+
+    def resolve(item: Any) -> Any:
+        if isinstance(item, tuple):
+            return builtins.slice(*map(resolve, item))
+        return next(inputs) if item == INPUT else Ellipsis if item == ELLIPSIS else item
+
+    return tuple(map(resolve, index))
+
+
+def _strided_spec(x: Spec, *inputs: Spec, index: Index) -> Spec:
+    known = (known_integer(spec, "an index") for spec in inputs)
+    items = _resolve(index, (INPUT if value is None else value for value in known))
+    if items.count(Ellipsis) > 1:
+        raise ValueError("an index may hold only one ellipsis")
+    if any(isinstance(item, builtins.slice) and item.step == 0 for item in items):
+        raise ValueError("a slice's step cannot be zero")
+    if x.shape is None:
+        return Spec(x.dtype, None)
+    spare = len(x.shape) - sum(item not in (None, Ellipsis) for item in items)
+    if spare < 0:
+        raise ValueError(f"too many indices for shape {x.shape}")
+    sizes = iter(x.shape)
+    dims: list[int | None] = []
+    for item in items:
+        if item is None:
+            dims.append(1)
+        elif item is Ellipsis:
+            dims += [next(sizes) for _ in range(spare)]
+        elif isinstance(item, builtins.slice):
+            size = next(sizes)
+            unknown = size is None or INPUT in (item.start, item.stop, item.step)
+            dims.append(None if unknown else len(range(size or 0)[item]))
+        elif (size := next(sizes)) is not None and item != INPUT and not -size <= item < size:
+            raise ValueError(f"index {item} is out of range for an axis of size {size}")
+    return Spec(x.dtype, (*dims, *sizes))
+
+
+def _strided_slice(x: Array, *inputs: Array, index: Index) -> Any:
+    return x[_resolve(index, map(operator.index, inputs))]
+
+
+def _prepare_strided_slice(x: Spec, *inputs: Spec, index: Index) -> Kernel:
+    if index == (INPUT,):
+        return lambda x, row: x[operator.index(row)]
+    if inputs:
+        return lambda x, *inputs: _strided_slice(x, *inputs, index=index)
+    return operator.itemgetter(_resolve(index, iter(())))
+
+
+def _strided_gradient(op: Operation, dy: Tensor) -> list[Tensor | None]:
+    x, *inputs = op.inputs
+    return [STRIDED_SLICE_GRAD(dy, tf.shape(x), *inputs, **op.attrs), *[None] * len(inputs)]
+
+
+def _embed(dy: Array, shape: Array, *inputs: Array, index: Index) -> Array:
+    dx = np.zeros(shape.tolist(), dy.dtype)
+    dx[_resolve(index, map(operator.index, inputs))] = dy
+    return dx
+
+
+def _embed_gradient(op: Operation, ddx: Tensor) -> list[Tensor | None]:
+    return [STRIDED_SLICE(ddx, *op.inputs[2:], **op.attrs), *[None] * (len(op.inputs) - 1)]
+
+
+STRIDED_SLICE = define_op(
+    "StridedSlice",
+    infer=_strided_spec,
+    cpu=_strided_slice,
+    prepare=_prepare_strided_slice,
+    gradient=_strided_gradient,
+    moves_data=builtins.slice(0, 1),
+)
+STRIDED_SLICE_GRAD = define_op(
+    "StridedSliceGrad",
+    infer=lambda dy, shape, *inputs, index: Spec(dy.dtype, requested_shape(shape)),
+    cpu=_embed,
+    gradient=_embed_gradient,
+)
+
+
+def get_item(x: Any, key: Any, name: str | None = None) -> Tensor:
+    """`x[key]`: NumPy's basic indexing with scalar tensors allowed, or a Boolean mask."""
+    if isinstance(key, TensorLike | np.ndarray | bool):
+        dtype = key.anchor().dtype if isinstance(key, TensorLike) else np.asarray(key).dtype
+        if dtypes.bool == dtype:
+            return tf.boolean_mask(x, key)
+    inputs: list[Tensor] = []
+
+    def encode(item: Any) -> Any:
+        if isinstance(item, builtins.slice):
+            return tuple(map(encode, (item.start, item.stop, item.step)))
+        if item is None or item is Ellipsis:
+            return item and ELLIPSIS
+        if isinstance(item, TensorLike):
+            tensor = item.as_tensor()
+            if tensor.dtype.is_integer and not tensor.spec.rank:
+                inputs.append(tensor)
+                return INPUT
+        elif hasattr(item, "__index__") and not np.ndim(item):
+            return operator.index(item)
+        raise TypeError(
+            f"an index holds integers, slices, ..., None and scalar integer tensors, got {item!r}; "
+            "tf.gather takes a list of positions"
+        )
+
+    index = tuple(map(encode, key if isinstance(key, tuple | list) else [key]))
+    return STRIDED_SLICE(x, *inputs, index=index, name=name or "strided_slice")
+
+
+def strided_slice(
+    input_: Any,
+    begin: Any,
+    end: Any,
+    strides: Any = None,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+    name: str | None = None,
+) -> Tensor:
+    """`input_[begin[0]:end[0]:strides[0], ...]`. Bit i of a mask changes the meaning of entry i."""
+    starts, stops = list(begin), list(end)
+    steps = [1] * len(starts) if strides is None else list(strides)
+
+    def entry(bit: int, start: Any, stop: Any, step: Any) -> Any:
+        if bit & (ellipsis_mask | new_axis_mask):
+            return Ellipsis if bit & ellipsis_mask else None
+        if bit & shrink_axis_mask:
+            return start
+        return builtins.slice(
+            None if bit & begin_mask else start, None if bit & end_mask else stop, step
+        )
+
+    entries = enumerate(zip(starts, stops, steps, strict=True))
+    return get_item(input_, tuple(entry(1 << i, *bounds) for i, bounds in entries), name)
+
+
+def _extent(size: int | None, begin: int | None, length: int | None) -> int | None:
+    if length == -1:
+        length = None if size is None or begin is None else size - begin
+    start, count = begin or 0, length or 0
+    if min(start, count) < 0 or (size is not None and start + count > size):
+        raise ValueError(f"cannot take {length} elements from {begin} on an axis of size {size}")
+    return length
+
+
+def _slice_spec(x: Spec, begin: Spec, size: Spec) -> Spec:
+    starts, lengths = known_integers(begin, "begin"), known_integers(size, "size")
+    ranks = [len(dims) for dims in (starts, lengths, x.shape) if dims is not None]
+    if not ranks:
+        return Spec(x.dtype, None)
+    if len(set(ranks)) > 1:
+        raise ValueError(f"begin {starts} and size {lengths} need an entry an axis of {x.shape}")
+    unknown = (None,) * ranks[0]
+    axes = zip(x.shape or unknown, starts or unknown, lengths or unknown, strict=True)
+    return Spec(x.dtype, tuple(_extent(*axis) for axis in axes))
+
+
+def _slice(x: Array, begin: Array, size: Array) -> Array:
+    axes = zip(x.shape, begin.tolist(), size.tolist(), strict=True)
+    return x[*(builtins.slice(at, at + _extent(whole, at, count)) for whole, at, count in axes)]
+
+
+def _slice_gradient(op: Operation, dy: Tensor) -> list[Tensor | None]:
+    before = tf.cast(op.inputs[1], dtypes.int32)
+    after = tf.shape(op.inputs[0]) - tf.shape(dy) - before
+    return [tf.pad(dy, tf.stack([before, after], 1)), None, None]
+
+
+SLICE = define_op(
+    "Slice",
+    infer=_slice_spec,
+    cpu=_slice,
+    gradient=_slice_gradient,
+    moves_data=builtins.slice(0, 1),
+)
+
+
+def slice(input_: Any, begin: Any, size: Any, name: str | None = None) -> Tensor:
+    """The block of `size` at `begin`. A size of -1 takes the rest of its axis."""
+    return SLICE(input_, index_tensor(begin), index_tensor(size), name=name)
+
+
+def _reverse_spec(x: Spec, *, axes: Sequence[int]) -> Spec:
+    if x.shape is not None:
+        distinct_axes(tuple(axes), len(x.shape))
+    return x
+
+
+REVERSE = define_op(
+    "Reverse",
+    infer=_reverse_spec,
+    cpu=lambda x, *, axes: np.flip(x, axes),
+    gradient=lambda op, dy: [REVERSE(dy, **op.attrs)],
+    moves_data=builtins.slice(0, 1),
+)
+
+
+def reverse(tensor: Any, axis: Any, name: str | None = None) -> Tensor:
+    return REVERSE(tensor, axes=static_integers(axis, "axis"), name=name)
+
+
+def _reverse_sequence(x: Array, lengths: Array, *, time_axis: int, batch_axis: int) -> Array:
+    rows = np.moveaxis(x, (batch_axis, time_axis), (0, 1))
+    if lengths.shape != rows.shape[:1] or not ((lengths >= 0) & (lengths <= rows.shape[1])).all():
+        raise ValueError(f"lengths {lengths.tolist()} do not fit sequences of shape {x.shape}")
+    times, ends = np.arange(rows.shape[1]), lengths[:, None]
+    sources = np.where(times < ends, ends - 1 - times, times)
+    return np.moveaxis(
+        rows[np.arange(len(rows))[:, None], sources], (0, 1), (batch_axis, time_axis)
+    )
+
+
+REVERSE_SEQUENCE = define_op(
+    "ReverseSequence",
+    infer=lambda x, lengths, **axes: _reverse_spec(x, axes=list(axes.values())),
+    cpu=_reverse_sequence,
+    gradient=lambda op, dy: [REVERSE_SEQUENCE(dy, op.inputs[1], **op.attrs), None],
+)
+
+
+def reverse_sequence(
+    input: Any, seq_lengths: Any, seq_axis: int, batch_axis: int = 0, name: str | None = None
+) -> Tensor:
+    """Reverse the first `seq_lengths[i]` steps of each sequence i, and leave its padding."""
+    lengths = convert_to_tensor(seq_lengths)
+    with_rank(lengths.spec, 1, "seq_lengths")
+    return REVERSE_SEQUENCE(input, lengths, time_axis=seq_axis, batch_axis=batch_axis, name=name)

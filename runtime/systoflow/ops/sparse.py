@@ -1,0 +1,82 @@
+"""The gradient of a `gather`, kept as the rows that it touched."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import systoflow as tf
+from systoflow.framework import DType, Tensor, TensorLike, TensorShape, convert_to_tensor, dtypes
+from systoflow.ops.gathering import SCATTER
+
+__all__ = ["IndexedSlices"]
+
+
+class IndexedSlicesValue(NamedTuple):
+    values: Any
+    indices: Any
+    dense_shape: Any
+
+
+class IndexedSlices(TensorLike):
+    """Zeros of `dense_shape`, with `values[i]` added to row `indices[i]`.
+
+    Optimisers update only those rows. Every op takes it as the dense tensor.
+    """
+
+    def __init__(self, values: Any, indices: Any, dense_shape: Any = None) -> None:
+        self.values = convert_to_tensor(values)
+        self.indices = convert_to_tensor(indices)
+        self.dense_shape = None if dense_shape is None else convert_to_tensor(dense_shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self.values.dtype
+
+    @property
+    def shape(self) -> TensorShape:
+        return TensorShape(None if self.dense_shape is None else self.dense_shape.spec.as_dims())
+
+    @property
+    def name(self) -> str:
+        return self.values.name
+
+    def with_values(self, values: Tensor) -> IndexedSlices:
+        return IndexedSlices(values, self.indices, self.dense_shape)
+
+    def anchor(self) -> Tensor:
+        return self.values
+
+    def as_tensor(self) -> Tensor:
+        if self.dense_shape is None:
+            raise ValueError("IndexedSlices need a dense_shape to be used as a tensor")
+        return SCATTER(self.values, self.indices, self.dense_shape, axis=0)
+
+    def fetch_structure(self) -> IndexedSlicesValue:
+        return IndexedSlicesValue(self.values, self.indices, self.dense_shape)
+
+
+def as_slices(gradient: Tensor) -> Tensor | IndexedSlices:
+    """`gradient` as rows, if it is the gradient of one gather of rows or the sum of several."""
+    terms = gradient.op.inputs if gradient.op.type == "AddN" else [gradient]
+    if not all(map(_scatters_rows, terms)):
+        return gradient
+    shape = terms[0].op.inputs[2]
+    values, indices = zip(*(term.op.inputs[:2] for term in terms), strict=True)
+    indices = tuple(tf.reshape(index, [-1]) for index in _of_one_type(indices))
+    rows = [
+        tf.reshape(value, tf.concat([tf.shape(index), shape[1:]], 0))
+        for value, index in zip(values, indices, strict=True)
+    ]
+    return IndexedSlices(tf.concat(rows, 0), tf.concat(indices, 0), shape)
+
+
+def _scatters_rows(x: Tensor) -> bool:
+    attrs = x.op.attrs
+    return x.op.definition is SCATTER and attrs["axis"] == 0 and not attrs.get("batch_dims")
+
+
+def _of_one_type(indices: Sequence[Tensor]) -> Sequence[Tensor]:
+    if len({index.dtype for index in indices}) == 1:
+        return indices
+    return [tf.cast(index, dtypes.int64) for index in indices]
