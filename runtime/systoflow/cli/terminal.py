@@ -16,6 +16,16 @@ def plain(text: object) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
+def shortened(name: str, width: int) -> str:
+    """`name` without its start if it is too long, as the names of layers differ most at the end."""
+    return name if len(name) <= width else "..." + name[3 - width :]
+
+
+def short_device(name: str) -> str:
+    """`CPU:0` for `/job:localhost/replica:0/task:0/device:CPU:0`."""
+    return name.rpartition("device:")[2]
+
+
 def say(text: str = "") -> None:
     """Print a line of results."""
     click.echo(_encodable(plain(text)))
@@ -34,8 +44,7 @@ def _encodable(text: str) -> str:
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print a table. A heading that starts with `>` aligns its column to the right.
 
-    In a narrow terminal the widest column of text loses the start of its cells, as the names of
-    layers differ most at their ends.
+    In a narrow terminal the widest column of text is shortened.
     """
     from rich.cells import cell_len
     from rich.console import Console
@@ -52,8 +61,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     for heading, title in zip(headings, titles, strict=True):
         table.add_column(Text(title), justify="left" if heading == title else "right")
     for row in cells:
-        if len(row[widest]) > room:
-            row[widest] = "..." + row[widest][3 - room :]
+        row[widest] = shortened(row[widest], room)
         table.add_row(*map(Text, row))
     console.print(table)
 

@@ -1,0 +1,193 @@
+"""What a converter sees of one operator, and the registry of converters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import tflite
+
+import systoflow as tf
+from systoflow.framework import Array, Dims, Tensor
+from systoflow.importers.tflite.reader import TensorRecord, enum_name
+from systoflow.quant.derive import INT8_VALUES, Quantization, activation_range
+from systoflow.quant.ops import QUANTIZED_LOOKUP
+
+_ACTIVATIONS = {
+    "NONE": (-np.inf, np.inf),
+    "RELU": (0.0, np.inf),
+    "RELU6": (0.0, 6.0),
+    "RELU_N1_TO_1": (-1.0, 1.0),
+}
+
+
+class Border(NamedTuple):
+    """How a tensor is another with a constant border, which a window's padding can stand for."""
+
+    inside: Tensor
+    pads: tuple[tuple[int, int], tuple[int, int]]
+    value: int
+
+
+@dataclass(frozen=True)
+class Value:
+    """A tensor of the file, in the graph. uint8 is held as int8, with 128 taken off."""
+
+    record: TensorRecord
+    tensor: Tensor
+    border: Border | None = None
+
+    @property
+    def quantization(self) -> Quantization:
+        return quantization_of(self.record)
+
+    @property
+    def shape(self) -> Dims:
+        return self.tensor.spec.shape or ()
+
+    @property
+    def constant(self) -> Array:
+        if self.tensor.spec.value is None:
+            raise ValueError(f"its input {self.record.name!r} must be a constant")
+        return self.tensor.spec.value
+
+    def integers(self) -> list[int]:
+        """The elements of a constant that holds sizes or axes."""
+        if self.constant.dtype.kind != "i":
+            raise ValueError(f"its input {self.record.name!r} must hold integers")
+        return list(self.constant.reshape(-1).tolist())
+
+    def sizes(self, *axes: int) -> list[int]:
+        """The sizes of some axes, which the file must not leave open."""
+        if not all(-len(self.shape) <= axis < len(self.shape) for axis in axes):
+            raise ValueError(f"{self.record.name!r} has only {len(self.shape)} axes")
+        sizes = [size for axis in axes if (size := self.shape[axis]) is not None]
+        if len(sizes) < len(axes):
+            raise ValueError("it needs fixed sizes. Convert the model with a fixed input shape.")
+        return sizes
+
+
+def channel_quantization(record: TensorRecord) -> tuple[Array, Array]:
+    """A tensor's float32 scales and int8 zero points: one, or one for each channel."""
+    scales, zero_points = record.scales, record.zero_points
+    if not scales.size:
+        raise ValueError(f"{record.name!r} is {record.type} but has no scale")
+    if not np.all(np.isfinite(scales) & (scales >= 0)):
+        raise ValueError(f"{record.name!r} has a scale that is negative or not finite")
+    if zero_points.size not in (1, scales.size):
+        raise ValueError(
+            f"{record.name!r} has {scales.size} scales, {zero_points.size} zero points"
+        )
+    zero_points = zero_points - (128 if record.type == "UINT8" else 0)
+    if np.any((zero_points < -128) | (zero_points > 127)):
+        raise ValueError(f"{record.name!r} has a zero point that does not fit {record.type}")
+    return scales, zero_points
+
+
+def quantization_of(record: TensorRecord) -> Quantization:
+    """The one scale and int8 zero point of an activation."""
+    if not is_eight_bit(record):
+        raise ValueError(
+            f"{record.name!r} is {record.type}, and only float32, int8 and uint8 models are "
+            "supported. Convert the model to int8."
+        )
+    scales, zero_points = channel_quantization(record)
+    if scales.size != 1 or scales[0] == 0:
+        raise ValueError(f"{record.name!r} needs one positive scale, and has {scales}")
+    return Quantization(float(scales[0]), int(zero_points[0]))
+
+
+def is_eight_bit(record: TensorRecord) -> bool:
+    return record.type in ("INT8", "UINT8")
+
+
+@dataclass
+class Call:
+    """One operator. A converter raises ValueError for whatever it cannot do."""
+
+    op: str
+    inputs: Sequence[Value | None]
+    outputs: Sequence[TensorRecord]
+    options: dict[str, Any]
+    border: Border | None = field(default=None, init=False)
+    """Set by a converter whose result has one."""
+    macs: int = field(default=0, init=False)
+    """Set by a converter whose nodes do more multiplying than the operator itself."""
+
+    def __getitem__(self, index: int) -> Value:
+        if (value := self.optional(index)) is None:
+            raise ValueError(f"it lacks its input number {index}")
+        return value
+
+    def optional(self, index: int) -> Value | None:
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    def all_inputs(self) -> list[Value]:
+        return [self[index] for index in range(max(len(self.inputs), 1))]
+
+    def option(self, name: str, default: Any = None) -> Any:
+        if (value := self.options.get(name, default)) is None:
+            raise ValueError(f"it lacks its option {name}")
+        return value
+
+    def pair(self, option: str, default: int | None = None) -> tuple[int, int]:
+        """(rows, columns) from options such as `StrideH` and `StrideW`, named as "Stride{}"."""
+        return self.option(option.format("H"), default), self.option(option.format("W"), default)
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.outputs[0].type not in ("FLOAT32", "INT32", "INT64")
+
+    @property
+    def output(self) -> Quantization:
+        return quantization_of(self.outputs[0])
+
+    @property
+    def padding(self) -> str:
+        return enum_name(tflite.Padding, self.option("Padding"))
+
+    def real_range(self) -> tuple[float, float]:
+        """The real values that the fused activation lets through."""
+        name = enum_name(tflite.ActivationFunctionType, self.option("FusedActivationFunction", 0))
+        if name not in _ACTIVATIONS:
+            raise ValueError(f"its fused activation {name} is not supported")
+        return _ACTIVATIONS[name]
+
+    def clamp(self) -> tuple[int, int]:
+        """The int8 values that the fused activation lets through."""
+        return activation_range(self.output, *self.real_range())
+
+    def activated(self, x: Tensor) -> Tensor:
+        """`x` after the fused activation, for a result that has no clamp of its own."""
+        if self.real_range() == _ACTIVATIONS["NONE"]:
+            return x
+        if self.is_quantized:
+            return looked_up(x, INT8_VALUES.clip(*self.clamp()))
+        return clipped(x, *self.real_range())
+
+
+def clipped(x: Tensor, low: float, high: float) -> Tensor:
+    x = tf.maximum(x, np.array(low, x.dtype.numpy))
+    return x if high == np.inf else tf.minimum(x, np.array(high, x.dtype.numpy))
+
+
+def looked_up(x: Tensor, table: Array) -> Tensor:
+    """`x` through a table, saturated to int8. A table that changes nothing adds no node."""
+    table = table.clip(-128, 127).astype(np.int8)
+    return x if np.array_equal(table, INT8_VALUES) else QUANTIZED_LOOKUP(x, table=table)
+
+
+Converter: TypeAlias = Callable[[Call], Tensor | Sequence[Tensor]]
+CONVERTERS: dict[str, Converter] = {}
+
+
+def converts(*ops: str) -> Callable[[Converter], Converter]:
+    """Register the converter of some builtin operators."""
+
+    def register(converter: Converter) -> Converter:
+        CONVERTERS.update(dict.fromkeys(ops, converter))
+        return converter
+
+    return register

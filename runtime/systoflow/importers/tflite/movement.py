@@ -1,0 +1,161 @@
+"""Converters for the operators that only select and arrange elements."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+import systoflow as tf
+from systoflow.framework import Tensor
+from systoflow.importers.tflite.call import Border, Call, Value, converts, looked_up
+from systoflow.quant.derive import INT8_VALUES, round_away
+
+
+def _axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ValueError(f"its axis {axis} is not one of {rank}")
+    return axis % rank
+
+
+@converts("RESHAPE")
+def _reshape(call: Call) -> Tensor:
+    shape = call.optional(1)
+    if shape is not None and len(shape.shape) == 1:
+        return tf.reshape(call[0].tensor, shape.tensor)
+    return tf.reshape(call[0].tensor, list(call.option("NewShape")))
+
+
+@converts("SQUEEZE")
+def _squeeze(call: Call) -> Tensor:
+    x = call[0]
+    axes = {_axis(axis, len(x.shape)) for axis in call.option("SqueezeDims", ())}
+    axes = axes or {axis for axis, size in enumerate(x.shape) if size == 1}
+    return tf.squeeze(x.tensor, sorted(axes)) if axes else x.tensor
+
+
+@converts("EXPAND_DIMS")
+def _expand_dims(call: Call) -> Tensor:
+    [axis] = call[1].integers()
+    return tf.expand_dims(call[0].tensor, _axis(axis, len(call[0].shape) + 1))
+
+
+@converts("TRANSPOSE")
+def _transpose(call: Call) -> Tensor:
+    x = call[0]
+    return tf.transpose(x.tensor, [_axis(axis, len(x.shape)) for axis in call[1].integers()])
+
+
+@converts("SHAPE")
+def _shape(call: Call) -> Tensor:
+    return tf.shape(call[0].tensor, out_type=call.outputs[0].dtype)
+
+
+def _on_output_scale(call: Call, x: Value) -> Tensor:
+    if not (call.is_quantized and x.record.scales.size) or x.quantization == call.output:
+        return x.tensor
+    # Only uint8 files mix scales here, and LiteRT works on their stored values in float32.
+    scale = np.float32(x.quantization.scale) * (1 / np.float32(call.output.scale))
+    stored, zero = (INT8_VALUES + 128).astype(np.float32), x.quantization.zero_point + 128
+    steps = np.nan_to_num(round_away(stored * scale - zero * scale))
+    return looked_up(x.tensor, steps + call.output.zero_point)
+
+
+@converts("CONCATENATION")
+def _concatenation(call: Call) -> Tensor:
+    parts = [_on_output_scale(call, x) for x in call.all_inputs()]
+    return call.activated(tf.concat(parts, _axis(call.option("Axis", 0), len(call[0].shape))))
+
+
+@converts("PACK")
+def _pack(call: Call) -> Tensor:
+    axis = _axis(call.option("Axis", 0), len(call[0].shape) + 1)
+    return tf.stack([x.tensor for x in call.all_inputs()], axis)
+
+
+def _pieces(x: Value, axis: int, indices: list[Any]) -> list[Tensor]:
+    return [x.tensor[(slice(None),) * axis + (index,)] for index in indices]
+
+
+@converts("UNPACK")
+def _unpack(call: Call) -> list[Tensor]:
+    x, axis = call[0], _axis(call.option("Axis", 0), len(call[0].shape))
+    if x.sizes(axis) != [len(call.outputs)]:
+        raise ValueError(f"axis {axis} of {list(x.shape)} does not give {len(call.outputs)} parts")
+    return _pieces(x, axis, list(range(len(call.outputs))))
+
+
+@converts("SPLIT", "SPLIT_V")
+def _split(call: Call) -> list[Tensor]:
+    x, [axis] = (
+        (call[1], call[0].integers()) if call.op == "SPLIT" else (call[0], call[2].integers())
+    )
+    axis, count = _axis(axis, len(x.shape)), len(call.outputs)
+    [total] = x.sizes(axis)
+    sizes = [total // count] * count if call.op == "SPLIT" else call[1].integers()
+    sizes = [total - sum(sizes) - 1 if size == -1 else size for size in sizes]
+    if sum(sizes) != total or min(sizes) < 0:
+        raise ValueError(f"parts of sizes {sizes} do not make up an axis of {total}")
+    edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return _pieces(x, axis, [slice(start, stop) for start, stop in edges])
+
+
+@converts("SLICE")
+def _slice(call: Call) -> Tensor:
+    return tf.slice(call[0].tensor, call[1].integers(), call[2].integers())
+
+
+@converts("STRIDED_SLICE")
+def _strided_slice(call: Call) -> Tensor:
+    def is_set(mask: str, axis: int) -> bool:
+        return bool(call.option(mask, 0) >> axis & 1)
+
+    index: list[Any] = []
+    bounds = zip(call[1].integers(), call[2].integers(), call[3].integers(), strict=True)
+    for axis, (begin, end, step) in enumerate(bounds):
+        if is_set("EllipsisMask", axis):
+            index.append(...)
+        elif is_set("NewAxisMask", axis):
+            index.append(None)
+        elif is_set("ShrinkAxisMask", axis):
+            index.append(0 if is_set("BeginMask", axis) else begin)
+        else:
+            end += begin if call.option("Offset", False) else 0
+            start = None if is_set("BeginMask", axis) else begin
+            index.append(slice(start, None if is_set("EndMask", axis) else end, step))
+    return call[0].tensor[tuple(index)]
+
+
+@converts("GATHER")
+def _gather(call: Call) -> Tensor:
+    if call.option("BatchDims", 0):
+        raise ValueError("batch_dims is not supported")
+    axis = _axis(call.option("Axis", 0), len(call[0].shape))
+    return tf.gather(call[0].tensor, call[1].tensor, axis=axis)
+
+
+@converts("PAD", "PADV2")
+def _pad(call: Call) -> Tensor:
+    x, sizes, given = call[0], call[1].integers(), call.optional(2)
+    pads = list(zip(sizes[::2], sizes[1::2], strict=True))
+    zero = call.output.zero_point if call.is_quantized else 0
+    value = zero if given is None else given.constant.item()
+    if call.is_quantized and len(pads) == 4 and pads[0] == pads[3] == (0, 0):
+        call.border = Border(x.tensor, (pads[1], pads[2]), value)
+    return tf.pad(x.tensor, pads, constant_values=value)
+
+
+@converts("DEPTH_TO_SPACE", "SPACE_TO_DEPTH")
+def _regroup_blocks(call: Call) -> Tensor:
+    x, block = call[0], call.option("BlockSize")
+    batch, height, width, channels = x.sizes(0, 1, 2, 3)
+    if block < 1:
+        raise ValueError(f"its block size must be positive, and is {block}")
+    if call.op == "DEPTH_TO_SPACE":
+        blocks = [batch, height, width, block, block, channels // block**2]
+        shape = [batch, height * block, width * block, -1]
+    else:
+        blocks = [batch, height // block, block, width // block, block, channels]
+        shape = [batch, height // block, width // block, -1]
+    return tf.reshape(tf.transpose(tf.reshape(x.tensor, blocks), [0, 1, 3, 2, 4, 5]), shape)

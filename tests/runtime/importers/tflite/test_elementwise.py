@@ -1,0 +1,120 @@
+"""Element-wise operators and softmax against LiteRT's reference kernels."""
+
+import numpy as np
+import pytest
+
+every_type = pytest.mark.parametrize("dtype", ["int8", "uint8", "float32"])
+
+
+@every_type
+@pytest.mark.parametrize("op", ["ADD", "SUB", "MUL"])
+def test_arithmetic_on_every_pair_of_values(cases, dtype, op):
+    for seed, case in enumerate(cases(dtype, 8)):
+        pairs = np.indices((256, 256)).astype(dtype)
+        scales = case.rng.choice([0.001, 0.05, 0.2], 2)
+        inputs = [case.fed([256, 256], case.grid(scales[i]), pairs[i]) for i in range(2)]
+        output = case.tensor(*case.grid(scales.prod() * 60 if op == "MUL" else scales.sum()))
+        case.op(op, inputs, output, op.title(), fusedActivationFunction=max(seed - 4, 0))
+        case.check()
+
+
+@every_type
+@pytest.mark.parametrize("op", ["ADD", "SUB", "MUL", "MAXIMUM", "MINIMUM"])
+@pytest.mark.parametrize("shape", [(), (5,), (3, 1), (1, 1, 1, 1)])
+def test_broadcast_constant(cases, dtype, op, shape):
+    for seed, case in enumerate(cases(dtype, 2)):
+        grids = [case.grid()] * 3 if op.endswith("IMUM") else [case.grid() for _ in range(3)]
+        inputs = [case.fed([20, 3, 5], grids[0]), case.random_constant(shape, grids[1])]
+        options = None if op.endswith("IMUM") else op.title()
+        case.op(op, inputs[::-1] if seed else inputs, case.tensor(*grids[2]), options)
+        case.check()
+
+
+@every_type
+@pytest.mark.parametrize("op", ["RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", "HARD_SWISH"])
+def test_activation(cases, dtype, op):
+    for case in cases(dtype, 8):
+        scale = case.rng.choice([0.005, 0.03, 0.3])
+        grid = case.grid(scale)
+        case.op(op, [case.every_value(grid)], case.tensor(*case.grid(scale)))
+        case.check()
+
+
+@every_type
+@pytest.mark.parametrize("alpha", [0.1, 1.5, -0.3])
+def test_leaky_relu(cases, dtype, alpha):
+    for case in cases(dtype):
+        case.op("LEAKY_RELU", [case.every_value()], case.tensor(*case.grid()), "LeakyRelu", alpha=alpha)
+        case.check()
+
+
+@every_type
+def test_prelu(cases, dtype):
+    for case in cases(dtype):
+        inputs = [case.fed([1, 9, 9, 8]), case.random_constant([1, 1, 8], case.grid(0.004))]
+        case.op("PRELU", inputs, case.tensor(*case.grid()))
+        case.check()
+
+
+@every_type
+@pytest.mark.parametrize(("op", "grid"), [("LOGISTIC", (1 / 256, -128)), ("TANH", (1 / 128, 0))])
+def test_squashing(cases, dtype, op, grid):
+    for case in cases(dtype, 10):
+        x = case.every_value(case.grid(case.rng.choice([0.01, 0.05, 2])))
+        case.op(op, [x], case.tensor(*case.exact_grid(*grid)))
+        case.check()
+
+
+@every_type
+@pytest.mark.parametrize("classes", [1, 2, 10, 300])
+def test_softmax(cases, dtype, classes):
+    for case in cases(dtype, 6):
+        x = case.fed([40, classes], case.grid(case.rng.choice([0.002, 0.03, 0.2, 30])))
+        output = case.tensor(*case.exact_grid(1 / 256, -128))
+        case.op("SOFTMAX", [x], output, "Softmax", beta=case.rng.choice([1, 0.7]))
+        case.check()
+
+
+def test_softmax_clamps_a_certain_class(cases):
+    [case] = cases("int8", 1)
+    x = case.fed([1, 3], ("int8", 1, 0), np.int8([[100, -100, -100]]))
+    case.op("SOFTMAX", [x], case.tensor("int8", 1 / 256, -128), "Softmax", beta=1)
+    case.check()
+    assert case.run() == [[127, -128, -128]]
+
+
+@pytest.mark.parametrize("source", ["int8", "uint8"])
+@pytest.mark.parametrize("target", ["int8", "uint8"])
+def test_requantize(cases, source, target):
+    for seed, (case, other) in enumerate(zip(cases(source, 6), cases(target, 6), strict=True)):
+        grid = case.grid() if seed else case.exact_grid(0.5, 3)
+        output = other.grid(0.03 * seed) if seed else other.exact_grid(0.5, 3)
+        case.op("QUANTIZE", [case.every_value(grid)], case.tensor(*output))
+        case.check()
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_float_input_and_output(cases, dtype):
+    for case in cases(dtype):
+        grid = case.grid()
+        halves = np.float32(np.arange(-600, 600) / 2 * grid[1])
+        x = case.op("QUANTIZE", [case.fed([1200], ("float32",), halves)], case.tensor(*grid))
+        case.op("DEQUANTIZE", [x], case.tensor("float32"))
+        case.check()
+
+
+def test_float16_and_per_channel_weights_are_dequantized(cases):
+    [case] = cases("float32", 1)
+    halves = case.constant(np.float16([[0.1], [2.5]]))
+    channels = case.constant(np.int8([[1, -2, 3], [4, 5, -6]]), [0.5, 0.25], axis=0)
+    y = case.fed([2, 3])
+    for weights in (halves, channels):
+        reals = case.op("DEQUANTIZE", [weights], case.tensor("float32"))
+        y = case.op("MUL", [y, reals], case.tensor("float32"), "Mul")
+    case.check()
+
+
+def test_cast_of_pixels(cases):
+    [case] = cases("uint8", 1)
+    case.op("CAST", [case.every_value(("uint8",))], case.tensor("float32"))
+    case.check()

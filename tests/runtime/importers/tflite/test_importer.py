@@ -1,0 +1,151 @@
+"""Whole files: real models, what a model says of itself, and damaged or unsupported files."""
+
+import numpy as np
+import pytest
+
+import systoflow as tf
+from systoflow.importers.census import layer_census
+from tests.shared import shared_path
+from tests.tflite_models import TfliteBuilder, random_values, run_on_cpu, small_network
+
+TINY_MACS = {"ic": 12_501_632, "kws": 2_656_768, "vww": 7_489_664, "ad": 264_192}
+
+
+@pytest.mark.parametrize("name", TINY_MACS)
+def test_mlperf_tiny_gives_litert_s_bits_and_its_macs(name):
+    model = tf.load_model(shared_path("models", "mlperf-tiny", f"{name}.tflite"))
+    inputs = np.load(shared_path("models", "mlperf-tiny", f"{name}_inputs.npy"))
+    expected = np.load(shared_path("models", "mlperf-tiny", f"{name}_expected.npy"))
+    [x], [y], metadata = model.inputs, model.outputs, tf.RunMetadata()
+    config = tf.ConfigProto(device_count={"SYSTOLIC": 0})
+    with tf.Session(graph=model.graph, config=config) as session:
+        got = [session.run(y.tensor, {x.tensor: row[None]}, None, metadata) for row in inputs]
+    np.testing.assert_array_equal(np.concatenate(got), expected, strict=True)
+    assert sum(layer.macs for layer in layer_census(model, metadata)) == TINY_MACS[name]
+
+
+def test_ports_have_the_file_s_names_types_and_scales(tmp_path):
+    builder = TfliteBuilder()
+    x = builder.input([1, 3], "uint8", 0.5, 200, name="serving_default_x:0")
+    builder.op("RELU", [x], builder.tensor("uint8", 0.25, 1, name="model/relu;model/bias"))
+    model = tf.load_model(builder.save(tmp_path / "no_suffix"))
+    port = model.input("serving_default_x:0")
+    assert (port.dtype, port.shape) == (np.uint8, (1, 3))
+    assert (port.quantization.scale, port.quantization.zero_point) == (0.5, 200)
+    assert [(layer.name, layer.op) for layer in model.layers] == [("model/relu", "RELU")]
+    with pytest.raises(ValueError, match=r"no output named 'logit'.*'model/relu;model/bias'"):
+        model.output("logit")
+
+
+def test_an_open_image_size_stays_open(cases):
+    [case] = cases("int8", 1)
+    grid = case.grid()
+    x = case.fed([1, 1, 1, 3], grid, random_values(case.rng, [1, 7, 5, 3]))
+    case.graph.tensors[x].shapeSignature = [-1, -1, -1, 3]
+    inputs = [x, *case.weights([4, 3, 3, 3], grid)]
+    y = case.op("CONV_2D", inputs, case.tensor(*case.grid(0.2)), "Conv2D", strideH=1, strideW=1)
+    case.op("MEAN", [y, case.constant([1, 2])], case.tensor(*case.grid(0.2)), "Reducer")
+    assert case.check().inputs[0].shape == (1, None, None, 3)
+
+
+def unsupported(builder, x):
+    for op in ("LSTM", "TOPK_V2", "LSTM", "CUSTOM"):
+        builder.op(op, [x], builder.tensor())
+    builder.model.operatorCodes[-1].customCode = "Mine"
+
+
+def cyclic(builder, x):
+    a, b = builder.tensor("int8", 1), builder.tensor("int8", 1)
+    builder.op("ADD", [x, b], a, "Add")
+    builder.op("ADD", [x, a], b, "Add")
+
+
+def hybrid(builder, x):
+    inputs = [builder.input([1, 4], "float32"), builder.constant(np.ones((2, 4), np.int8), 1)]
+    builder.op("FULLY_CONNECTED", inputs, builder.tensor("float32"), "FullyConnected")
+
+
+def padded_beyond_the_limit(builder, x):
+    pads = builder.constant([[0, 2**30], [0, 2**30]])
+    builder.op("PAD", [x, pads], builder.tensor("int8", 1))
+
+
+def fused_tanh(builder, x):
+    builder.op("ADD", [x, x], builder.tensor("int8", 1, name="sum"), "Add", fusedActivationFunction=4)
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (unsupported, r"not supported: LSTM \(2\), TOPK_V2 \(1\), custom op Mine \(1\)"),
+        (cyclic, "has a cycle"),
+        (hybrid, "only its weights are quantised"),
+        (padded_beyond_the_limit, "the limit for one tensor"),
+        (fused_tanh, r"layer 'sum' \(ADD\): its fused activation TANH is not supported"),
+        (lambda b, x: b.op("RELU", [x], b.tensor("int8", 1, shape=[2**20] * 2)), "the limit"),
+        (lambda b, x: b.op("RELU", [x], b.tensor("int16", 1)), "is INT16"),
+        (lambda b, x: b.op("RELU", [x], b.tensor("int8")), "has no scale"),
+        (lambda b, x: b.op("RELU", [99], b.tensor("int8", 1)), "tensor 99"),
+        (lambda b, x: None, "no outputs"),
+    ],
+)
+def test_refusals_name_the_file_and_the_cause(tmp_path, build, message):
+    builder = TfliteBuilder()
+    build(builder, builder.input([1, 4], "int8", 1))
+    with pytest.raises(tf.ModelError, match=rf"bad\.tflite.*{message}"):
+        tf.load_model(builder.save(tmp_path / "bad.tflite"))
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (b"", "is empty"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (b"PK\x03\x04....", "zip archive"),
+        (b"\n<!DOCTYPE html>", "web page"),
+        (b"\xff\xd8\xff\xe0 JFIF", "neither a TFLite nor an ONNX"),
+        (b"\x1c\0\0\0TFL3", "truncated"),
+        (None, "No such file"),
+    ],
+)
+def test_foreign_files(tmp_path, contents, message):
+    if contents is not None:
+        (tmp_path / "m.tflite").write_bytes(contents)
+    with pytest.raises(tf.ModelError, match=message):
+        tf.load_model(tmp_path / "m.tflite")
+
+
+def corrupted(contents, rng):
+    if rng.random() < 0.05:
+        return contents[: rng.integers(len(contents))]
+    damaged = np.frombuffer(contents, np.uint8).copy()
+    words = damaged[: len(damaged) // 4 * 4].view("<i4")
+    for _ in range(rng.integers(1, 4)):
+        if rng.random() < 0.5:
+            damaged[rng.integers(len(damaged))] ^= 1 << rng.integers(8)
+        else:
+            words[rng.integers(len(words))] = rng.choice([0, 1, 2, 3, 7, -1, -2, 2**31 - 1])
+    return damaged.tobytes()
+
+
+@pytest.mark.parametrize("count", [200, pytest.param(20_000, marks=pytest.mark.acceptance)])
+def test_a_corrupted_file_runs_or_is_refused_clearly(tmp_path, count):
+    path = tmp_path / "fuzzed.tflite"
+    contents, refused = small_network().save(path).read_bytes(), 0
+    for seed in range(count):
+        path.write_bytes(corrupted(contents, np.random.default_rng(seed)))
+        try:
+            model = tf.load_model(path)
+            sizes = [np.prod(each.spec.shape, dtype=float) for each in tensors(model)]
+            if max(sizes) < 1e6:
+                run_on_cpu(model, *(np.zeros(port.shape, port.dtype) for port in model.inputs))
+        except tf.ModelError:
+            refused += 1
+        except Exception as error:
+            error.add_note(f"with seed {seed}")
+            raise
+    assert 0.2 < refused / count < 0.9
+
+
+def tensors(model):
+    return [tensor for op in model.graph.get_operations() for tensor in op.outputs]
