@@ -1,5 +1,11 @@
 """The runtime's share of the names that `import systoflow as tf` offers."""
 
+from systoflow.control_flow.constructs import case, cond, while_loop
+from systoflow.control_flow.functional import foldl, map_fn, scan
+from systoflow.control_flow.tensor_array import TensorArray
+from systoflow.eager.function import TensorSpec, function
+from systoflow.eager.mode import disable_eager_execution, eager_mode, enable_eager_execution
+from systoflow.eager.tape import GradientTape
 from systoflow.execution.options import ConfigProto, RunMetadata, RunOptions
 from systoflow.execution.session import InteractiveSession, Session
 from systoflow.framework.basic_ops import (
@@ -53,6 +59,7 @@ __all__ = [
     "ConfigProto",
     "DType",
     "DeviceSpec",
+    "GradientTape",
     "Graph",
     "GraphDef",
     "GraphKeys",
@@ -62,20 +69,29 @@ __all__ = [
     "RunOptions",
     "Session",
     "Tensor",
+    "TensorArray",
     "TensorShape",
+    "TensorSpec",
     "add_to_collection",
     "add_to_collections",
     "as_dtype",
     "bool",
+    "case",
     "colocate_with",
+    "cond",
     "constant",
     "control_dependencies",
     "convert_to_tensor",
     "device",
+    "disable_eager_execution",
+    "eager_mode",
+    "enable_eager_execution",
     "executing_eagerly",
     "float16",
     "float32",
     "float64",
+    "foldl",
+    "function",
     "get_collection",
     "get_collection_ref",
     "get_default_graph",
@@ -87,14 +103,17 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "map_fn",
     "name_scope",
     "no_op",
     "placeholder",
     "placeholder_with_default",
     "reset_default_graph",
+    "scan",
     "string",
     "uint8",
     "uint16",
     "uint32",
     "uint64",
+    "while_loop",
 ]

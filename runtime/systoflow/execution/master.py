@@ -51,7 +51,9 @@ class Master(ABC):
             return self._runner(self.plan(graph, shapes))
 
         def run(step: Step, arguments: Sequence[Any]) -> Sequence[Any]:
-            return runner_for(*[value.shape for value in arguments])(step, arguments)
+            return runner_for(*[getattr(value, "shape", None) for value in arguments])(
+                step, arguments
+            )
 
         return run
 

@@ -1,4 +1,4 @@
-"""Each thread's default graph and default session."""
+"""Each thread's default graph, default session and recording tapes."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
+    from systoflow.eager.tape import GradientTape
     from systoflow.execution.session import Session
     from systoflow.framework.graph import Graph
 
@@ -18,6 +19,7 @@ class _Stacks(threading.local):
     def __init__(self) -> None:
         self.graphs: list[Graph] = []
         self.sessions: list[Session] = []
+        self.tapes: list[GradientTape] = []
 
 
 stacks = _Stacks()

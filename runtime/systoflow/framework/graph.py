@@ -18,7 +18,7 @@ from systoflow.framework.defaults import pushed, stacks
 from systoflow.framework.device_spec import DeviceSpec
 from systoflow.framework.ir import Attrs, GraphDef, Layer, Spec
 from systoflow.framework.names import NameTable, unknown_name
-from systoflow.framework.scope import DeviceFunction, Scope
+from systoflow.framework.scope import Body, DeviceFunction, Scope
 from systoflow.framework.tensor import Operation, Tensor
 from systoflow.framework.tensor_like import TensorLike
 
@@ -53,11 +53,8 @@ class Graph:
     ) -> Operation:
         """Apply an op in the current scope. A name that ends in "/" is used as it stands."""
         self._check_not_finalized()
+        op = self._new_op(definition, inputs, attrs, name)
         scope = self._thread.scope
-        tensors = tuple([self._input(value, scope) for value in inputs])
-        name = self._operation_name(name or definition.type)
-        op = Operation(self, next(_operation_ids), name, definition, tensors, attrs, scope)
-        op.origin = _users_line()
         specs = self._infer(op)
         op.outputs = [Tensor(op, index, spec) for index, spec in enumerate(specs)]
         if scope.control:
@@ -67,7 +64,17 @@ class Graph:
         self._record(op)
         return op
 
-    def _input(self, value: Any, scope: Scope) -> Tensor:
+    def _new_op(
+        self, definition: OpDef, inputs: Sequence[Any], attrs: Attrs, name: str | None
+    ) -> Operation:
+        tensors = tuple(map(self.as_input, inputs))
+        name = self._operation_name(name or definition.type)
+        op = Operation(self, next(_operation_ids), name, definition, tensors, attrs, self.scope)
+        op.origin = _users_line()
+        return op
+
+    def as_input(self, value: Any) -> Tensor:
+        """The tensor that an operation added now reads when it is given `value`."""
         if isinstance(value, Tensor):
             tensor = value
         else:
@@ -75,6 +82,7 @@ class Graph:
                 tensor = tf.convert_to_tensor(value)
         if tensor.op.graph is not self:
             tensor = self.adopt(tensor)
+        scope = self._thread.scope
         return tensor if tensor.op.body is scope.body else scope.reach(tensor)
 
     def adopt(self, tensor: Tensor) -> Tensor:
@@ -83,6 +91,14 @@ class Graph:
             raise ValueError(f"the tensor {tensor.name!r} belongs to another graph")
         with self.as_default():
             return tf.constant(tensor.spec.value)
+
+    def source_of(self, tensor: Tensor) -> Tensor:
+        """The tensor of `outermost()` that `tensor` stands for."""
+        return tensor
+
+    def evaluate(self, tensor: Tensor) -> Any:
+        """The value of a tensor, for a graph that can compute one without a session."""
+        return tensor.numpy()
 
     def _operation_name(self, name: str) -> str:
         if not name.endswith("/"):
@@ -105,6 +121,12 @@ class Graph:
         self._operations[op.name] = op
         if op.body is not None:
             op.body.operations.append(op)
+        for tape in stacks.tapes:
+            tape.record(op, op.inputs, op.outputs)
+
+    def effects(self, body: Body | None) -> list[Operation]:
+        """The operations of `body` that run even if no result needs them."""
+        return []
 
     def unique_name(self, name: str, mark_as_used: bool = True) -> str:
         """`name` under the current name scope, with a suffix if it is taken."""
@@ -282,13 +304,13 @@ def graph_for(inputs: Iterable[Any]) -> Graph:
     for value in inputs:
         if isinstance(value, TensorLike):
             op = value.anchor().op
-            if not (op.implicit or op.graph.is_eager):
+            if not (op.implicit or op.graph.outermost().is_eager):
                 return op.graph
     return get_default_graph()
 
 
 def _users_line() -> tuple[str, int] | None:
-    frame: FrameType | None = sys._getframe(2)
+    frame: FrameType | None = sys._getframe(3)
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
     return None if frame is None else (frame.f_code.co_filename, frame.f_lineno)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from systoflow.framework.defaults import get_default_session
@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from systoflow.execution.session import Session
     from systoflow.framework.graph import Graph
     from systoflow.framework.registry import OpDef
-    from systoflow.framework.scope import Scope
+    from systoflow.framework.scope import Body, Scope
+
+_NO_BODIES: Mapping[str, Body] = {}
 
 
 class Tensor(TensorLike):
@@ -96,6 +98,7 @@ class Operation:
 
     __slots__ = (
         "attrs",
+        "bodies",
         "body",
         "colocation",
         "control_inputs",
@@ -127,7 +130,8 @@ class Operation:
         self.definition = definition
         self.inputs = inputs
         self.attrs = attrs
-        self.body = scope.body
+        self.body = scope.body  # The branch or loop that this is in.
+        self.bodies = _NO_BODIES  # Those that this calls.
         self.layer = scope.layer
         self.outputs: list[Tensor] = []
         self.control_inputs: Sequence[Operation] = ()

@@ -12,6 +12,7 @@ from systoflow.framework import (
     GraphDef,
     Node,
     Spec,
+    are_compatible,
     common_shape,
     find_op,
     merge_shapes,
@@ -30,7 +31,10 @@ def specialize(graph: GraphDef, arguments: Sequence[Spec], keep_shapes: bool = T
     moved: dict[Edge, Edge] = {}
     for node in graph.nodes.values():
         if (spec := given.get(node.name)) is not None:
-            nodes[node.name] = argument_node(node.name, spec)._replace(origin=node.origin)
+            shape = spec.shape
+            if keep_shapes and are_compatible(shape, node.outputs[0].shape):
+                shape = merge_shapes(shape, node.outputs[0].shape)
+            nodes[node.name] = argument_node(node.name, Spec(spec.dtype, shape))
             if spec.value is not None:
                 name = f"{node.name}/value"
                 nodes[name] = Node(name, CONST.type, (), {"value": spec.value}, (spec,))

@@ -1,0 +1,1 @@
+"""`cond` and `while_loop`: ops that hold subgraphs, with their gradients."""
