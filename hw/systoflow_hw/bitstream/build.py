@@ -1,0 +1,152 @@
+"""Builds a bitstream, and keeps it only if the design fits and meets its clock."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from systoflow_hw.bitstream import BITSTREAM, FORMAT_VERSION, REPORT
+from systoflow_hw.bitstream.tools import (
+    SynthesisError,
+    log_path,
+    require_native_tools,
+    run_tool,
+    synthesis_script,
+)
+from systoflow_hw.bitstream.top import design_files, load_platform
+from systoflow_hw.boards import Board
+from systoflow_hw.soc.pll import choose_dividers
+
+SEEDS = 3  # Placements to try, as long as each misses the clock narrowly.
+_NEAR_MISS = 0.9
+
+# By nextpnr's name for it: a resource's key in the report, and what to call it.
+RESOURCES = {
+    "TRELLIS_COMB": ("luts", "LUTs"),
+    "TRELLIS_FF": ("flip_flops", "flip-flops"),
+    "MULT18X18D": ("dsps", "multipliers"),
+    "DP16KD": ("rams", "block RAMs"),
+}
+_USAGE = re.compile(r"Info:\s+(\w+):\s+(\d+)/\s*(\d+)\s+\d+%")
+_STAGES = {  # By the start of the line with which a tool begins each.
+    "Preparing to run": "Compiling the tool itself, on its first use",
+    "Yosys ": "Synthesising with Yosys",
+    "Info: Packing IOs": "Placing with nextpnr",
+    "Info: Routing..": "Routing",
+}
+
+
+def check_buildable(board: Board) -> None:
+    """Raise ValueError unless the board's PLL can make its clock."""
+    choose_dividers(load_platform(board).default_clk_frequency, board.clock_hz)
+
+
+def build_bitstream(
+    board: Board,
+    output: Path,
+    *,
+    native: bool = False,
+    seed: int = 1,
+    on_stage: Callable[[str], None] = lambda stage: None,
+) -> dict[str, Any]:
+    """Write top.bit and report.json in `output`, and return the report.
+
+    An earlier build's are removed first, so that a failure leaves neither. The tools' inputs and
+    logs stay in `output`/build.
+    """
+    check_buildable(board)
+    if native:
+        require_native_tools()
+    folder = output / "build"
+    folder.mkdir(parents=True, exist_ok=True)
+    for stale in (BITSTREAM, REPORT):
+        (output / stale).unlink(missing_ok=True)
+
+    def watch(line: str) -> None:
+        _check_usage(line, board)
+        for start, stage in _STAGES.items():
+            if line.lstrip().startswith(start) and "Executing" not in line:
+                on_stage(stage)
+
+    def run(tool: str, *arguments: str) -> None:
+        run_tool(tool, arguments, folder, native=native, on_line=watch)
+
+    on_stage("Generating the RTL")
+    script = synthesis_script(
+        ["read_verilog soc.v", "read_rtlil top.il"], "top", ["write_json top.json"]
+    )
+    for name, text in {**design_files(board), "top.ys": script}.items():
+        (folder / name).write_text(text, encoding="utf-8")
+    run("yosys", "top.ys")
+
+    for attempt in range(seed, seed + SEEDS):
+        run("nextpnr-ecp5", *_placement_options(load_platform(board), attempt))
+        timing = json.loads((folder / "timing.json").read_text())
+        fmax = min(clock["achieved"] for clock in timing["fmax"].values())
+        if not _NEAR_MISS * board.clock_mhz <= fmax < board.clock_mhz:
+            break
+        on_stage(f"Seed {attempt} reached only {fmax:.1f} MHz")
+    path = _critical_path(timing)
+    if fmax < board.clock_mhz:
+        raise SynthesisError(
+            f"the design reaches {fmax:.1f} MHz, short of its clock of {board.clock_mhz:g} MHz. "
+            f"The slowest path takes {path['logic_ns']} ns in logic and {path['routing_ns']} ns "
+            f"in routing:\n  from {path['from']}\n  to   {path['to']}\n"
+            f"Lower the clock or try another seed; see {log_path(folder, 'nextpnr-ecp5')}"
+        )
+
+    on_stage("Packing the bitstream")
+    run("ecppack", "--compress", "--input", "top.config", "--bit", BITSTREAM)
+    usage = {key: timing["utilization"][cell] for cell, (key, _) in RESOURCES.items()}
+    report = {
+        "format_version": FORMAT_VERSION,
+        "board": board.name,
+        "config": asdict(board.config),
+        "pes": board.config.pes,
+        "clock_mhz": board.clock_mhz,
+        "fmax_mhz": round(fmax, 2),
+        **{key: counts["used"] for key, counts in usage.items()},
+        "available": {key: counts["available"] for key, counts in usage.items()},
+        "critical_path": path,
+        "seed": attempt,
+    }
+    (output / REPORT).write_text(json.dumps(report, indent=2) + "\n")
+    (folder / BITSTREAM).replace(output / BITSTREAM)
+    return report
+
+
+def _placement_options(platform: Any, seed: int) -> list[str]:
+    family, size = platform.device.lower().split("-")
+    variant = {"lfe5u": "", "lfe5um": "um-", "lfe5um5g": "um5g-"}[family]
+    package = platform.package.replace("BG", "CABGA").replace("MG", "CSFBGA")
+    return [
+        *(f"--{variant}{size.replace('f', 'k')}", "--package", package, "--speed", platform.speed),
+        *("--json", "top.json", "--lpf", "top.lpf", "--textcfg", "top.config"),
+        *("--report", "timing.json", "--timing-allow-fail", "--seed", str(seed)),
+    ]
+
+
+def _check_usage(line: str, board: Board) -> None:
+    """Stop nextpnr at the line that shows a resource to be overdrawn."""
+    if (usage := _USAGE.match(line)) and int(usage[2]) > int(usage[3]):
+        cell, used, available = usage.groups()
+        what = f"{RESOURCES[cell][1]} ({cell})" if cell in RESOURCES else cell
+        raise SynthesisError(
+            f"the design does not fit: it needs {used} {what}, and {board.name} has {available}"
+        )
+
+
+def _critical_path(timing: dict[str, Any]) -> dict[str, Any]:
+    """The slowest path from a clock to itself."""
+    paths = [path["path"] for path in timing["critical_paths"] if path["from"] == path["to"]]
+    steps = max(paths, key=lambda steps: sum(step["delay"] for step in steps))
+    routing = sum(step["delay"] for step in steps if step["type"] == "routing")
+    nets = [step["net"] for step in steps if step["type"] == "routing"]
+    return {
+        "from": nets[0],
+        "to": steps[-1]["to"]["cell"],
+        "logic_ns": round(sum(step["delay"] for step in steps) - routing, 2),
+        "routing_ns": round(routing, 2),
+    }

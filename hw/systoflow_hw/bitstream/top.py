@@ -1,0 +1,83 @@
+"""The FPGA's top level: clocks and pads round the SoC, which goes to Yosys as Verilog.
+
+That is the route by which the SoC reaches Verilator too, and the one that keeps its RAMs'
+attributes.
+"""
+
+import pkgutil
+from typing import Any
+
+from amaranth import ClockDomain, ClockSignal, Elaboratable, Instance, Module, ResetSignal
+from amaranth.lib import io, wiring
+
+from systoflow_hw.boards import Board
+from systoflow_hw.soc.pins import connect_pins
+from systoflow_hw.soc.pll import Clocks
+from systoflow_hw.soc.system import LEDS, Soc, soc_signature
+from systoflow_hw.verilog import convert
+
+SOC_MODULE = "systoflow_soc"
+
+
+class _SocInstance(wiring.Component):
+    """Stands for the SoC's Verilog module."""
+
+    def elaborate(self, platform: object) -> Instance:
+        ports = [
+            ("i" if member.flow == wiring.In else "o", "__".join(path), signal)
+            for path, member, signal in self.signature.flatten(self)
+        ]
+        return Instance(SOC_MODULE, *ports, i_clk=ClockSignal(), i_rst=ResetSignal())
+
+
+class Top(Elaboratable):
+    def __init__(self, board: Board) -> None:
+        self._board = board
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        board = self._board
+        m.domains.sync = ClockDomain()
+        m.domains.sdram = ClockDomain(reset_less=True)
+
+        def buffer(direction: str, path: str) -> io.Buffer:
+            resource, _, signal = path.partition(".")
+            port = platform.request(resource, dir="-")
+            pad = io.Buffer(direction, getattr(port, signal) if signal else port)
+            m.submodules[path.replace(".", "_")] = pad
+            return pad
+
+        m.submodules.clocks = clocks = Clocks(platform.default_clk_frequency, board.clock_hz)
+        m.d.comb += clocks.reference.eq(buffer("i", platform.default_clk).i)
+        if board.reset_button:
+            m.d.comb += clocks.reset.eq(buffer("i", board.reset_button).i)
+        for path in board.held_high:
+            m.d.comb += buffer("o", path).o.eq(1)
+
+        uart, sdram = (platform.request(name, dir="-") for name in ("uart", "sdram"))
+        # The clock leaves through a pad's register too, so it is delayed just as the commands are.
+        m.submodules.sdram_clock = forwarded = io.DDRBuffer("o", sdram.clk, o_domain="sdram")
+        m.d.comb += forwarded.o[0].eq(1)
+
+        ports = {"rx": uart.rx, "tx": uart.tx, **vars(sdram)}
+        fitted = [number for number in range(len(LEDS)) if ("led", number) in platform.resources]
+        if leds := [platform.request("led", number, dir="-") for number in fitted]:
+            ports["leds"] = sum(leds[1:], leds[0])
+        m.submodules.soc = soc = _SocInstance(soc_signature(board))
+        m.d.comb += soc.bit_cycles.eq(board.bit_cycles)
+        connect_pins(m, soc, ports)
+        return m
+
+
+def load_platform(board: Board) -> Any:
+    return pkgutil.resolve_name(board.platform)()
+
+
+def design_files(board: Board) -> dict[str, str]:
+    """The SoC's Verilog, the top level's RTLIL, and the constraints of the pins and the clock."""
+    plan = load_platform(board).prepare(Top(board), "top")
+    return {
+        "soc.v": convert(Soc(board), SOC_MODULE),
+        "top.il": plan.files["top.il"],
+        "top.lpf": plan.files["top.lpf"],
+    }
