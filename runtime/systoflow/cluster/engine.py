@@ -1,0 +1,102 @@
+"""Dask distributed, the engine that places work in other processes and restarts them."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_THREAD_SETTINGS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+
+@contextlib.contextmanager
+def dask_client(processes: int, scheduler: str | None = None) -> Iterator[Any]:
+    """A client of `scheduler`; or else of `processes` new workers, which listen on loopback only.
+
+    Either way Dask's own configuration supplies the TLS settings.
+    """
+    from distributed import Client
+
+    with contextlib.ExitStack() as stack:
+        cluster = scheduler or stack.enter_context(_local_cluster(processes))
+        yield stack.enter_context(Client(cluster, set_as_default=False))
+
+
+def map_jobs(
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    jobs: int,
+    scheduler: str | None = None,
+) -> Iterator[Result]:
+    """`map(function, items)` over `jobs` processes, or over the workers of `scheduler`.
+
+    Results come in order, and an exception comes as itself. The function, the items and the
+    results are pickled. One job runs in this process, and needs no Dask.
+    """
+    work = list(items)
+    processes = min(jobs, len(work))
+    if processes <= 1 and scheduler is None:
+        yield from map(function, work)
+        return
+    with dask_client(processes, scheduler) as client:
+        # A closure hides the item from Dask, which would take some tuples and strings for tasks.
+        futures = [client.submit(_bound(function, item), pure=False) for item in work]
+        futures.reverse()  # Popping each one frees its result.
+        while futures:
+            yield futures.pop().result()
+
+
+def _bound(function: Callable[[Item], Result], item: Item) -> Callable[[], Result]:
+    return lambda: function(item)
+
+
+@contextlib.contextmanager
+def _local_cluster(processes: int) -> Iterator[Any]:
+    import dask.config
+    from distributed import LocalCluster, Security
+
+    security: Any = Security()
+    settings = {
+        # Processes side by side do best with one thread each, unless the user has chosen.
+        "distributed.nanny.pre-spawn-environ": {n: os.getenv(n, "1") for n in _THREAD_SETTINGS},
+        "distributed.worker.profile.enabled": False,
+        "distributed.admin.large-graph-warning-threshold": "1TB",
+    }
+    with (
+        _environment_restored(),
+        dask.config.set(settings),
+        tempfile.TemporaryDirectory(prefix="systoflow-dask-") as scratch,
+        LocalCluster(
+            n_workers=processes,
+            threads_per_worker=1,
+            processes=True,
+            # Left to itself, Dask serves its status pages on every interface.
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            protocol="tls://" if security.require_encryption else "tcp://",
+            security=security,
+            scheduler_kwargs={"dashboard": False},
+            local_directory=scratch,
+            memory_limit=0,
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+    ):
+        yield cluster
+
+
+@contextlib.contextmanager
+def _environment_restored() -> Iterator[None]:
+    """Dask hands settings to its workers by changing this process's own environment."""
+    before = dict(os.environ)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
