@@ -69,25 +69,30 @@ class Controller:
         # An earlier host may have left a board in the middle of a program.
         self._needs_reset = backend.read_register(Register.STATUS) & ~_HARMLESS != 0
 
-    def run(
-        self,
-        base: int,
-        size: int,
-        bounds: Sequence[int],
-        *,
-        cycle_limit: int = DEFAULT_CYCLE_LIMIT,
-        on_progress: Callable[[int], None] | None = None,
-    ) -> None:
-        """Run the program whose queues lie between `bounds`, in the window at `base`.
+    def run(self, base: int, size: int, bounds: Sequence[int]) -> None:
+        """`select` a program, and `start` it."""
+        self.select(base, size, bounds)
+        self.start()
 
-        `on_progress` is told the cycles so far a few times a second, and may raise to give up.
-        """
+    def select(self, base: int, size: int, bounds: Sequence[int]) -> None:
+        """Choose the program whose queues lie between `bounds`, in the window at `base`."""
         self.make_ready()
         settings = (Register.WINDOW_BASE, Register.WINDOW_SIZE, *QUEUE_BOUNDS)
         for register, value in zip(settings, (base, size, *bounds), strict=True):
             if self._written.pop(register, None) != value:
                 self._backend.write_register(register, value)
             self._written[register] = value
+
+    def start(
+        self,
+        *,
+        cycle_limit: int = DEFAULT_CYCLE_LIMIT,
+        on_progress: Callable[[int], None] | None = None,
+    ) -> None:
+        """Run the selected program to its end.
+
+        `on_progress` is told the cycles so far a few times a second, and may raise to give up.
+        """
         self._needs_reset = True
         self._backend.write_register(Register.CONTROL, Control.START | Control.ACKNOWLEDGE)
         fault = Fault(self._wait(cycle_limit, on_progress) >> FAULT_SHIFT & 0xFF)

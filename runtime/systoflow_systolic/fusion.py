@@ -1,0 +1,159 @@
+"""Turns a connected run of graph nodes into as few programs as the core allows: nearly always one.
+
+A run is cut only at a float op, whose slices the host cuts, or where one node makes what the host
+has to put into another's program, such as a zero point.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from systoflow.extend import Edge, GraphDef, Node, Step
+from systoflow_systolic import floats
+from systoflow_systolic.accelerator import Accelerator, Source
+from systoflow_systolic.compiler import layers
+from systoflow_systolic.compiler.layers import Tensor
+from systoflow_systolic.kernels import KERNELS, VIEWS, Operands, as_int8, to_layer
+
+
+class HostValues:
+    """The tensors that the host holds during one run. It reshapes them itself, for nothing."""
+
+    def __init__(self, graph: GraphDef, arguments: Sequence[NDArray[Any]]) -> None:
+        self._graph = graph
+        self.known = dict(zip(map(Edge, graph.arguments), arguments, strict=True))
+
+    def __getitem__(self, edge: Edge) -> NDArray[Any]:
+        source = _source(self._graph, edge)
+        value = self.known[source] if source in self.known else self._graph.constant(source)
+        assert value is not None, "stages run in order"
+        return value if source == edge else value.reshape(Operands(self._graph).shape(edge))
+
+
+Stage = Callable[[Step, HostValues], Mapping[Edge, NDArray[Any]]]
+
+
+class FusedRun:
+    """The runtime's view of the stages: one function from a graph's arguments to its results."""
+
+    def __init__(self, graph: GraphDef, accelerator: Accelerator) -> None:
+        self._graph = graph
+        self._stages: list[Stage] = []
+        levels = _levels(graph)
+        wanted = {_source(graph, edge) for edge in graph.results} | {
+            source
+            for name, level in levels.items()
+            for source in (_source(graph, edge) for edge in graph.nodes[name].inputs)
+            if levels.get(source.node) != level
+        }
+        by_level = defaultdict(list)
+        for name, level in levels.items():
+            by_level[level].append(graph.nodes[name])
+        for _, nodes in sorted(by_level.items()):
+            if fused := [node for node in nodes if node.op in KERNELS]:
+                outputs = [node.edge() for node in fused if node.edge() in wanted]
+                self._stages.append(_IntegerStage(graph, fused, outputs, accelerator))
+            self._stages += (
+                partial(_run_float, node, accelerator) for node in nodes if node.op not in KERNELS
+            )
+
+    def __call__(self, step: Step, arguments: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+        values = HostValues(self._graph, arguments)
+        for stage in self._stages:
+            values.known.update(stage(step, values))
+        return [values[edge] for edge in self._graph.results]
+
+
+def _source(graph: GraphDef, edge: Edge) -> Edge:
+    """The tensor of which `edge` is a view."""
+    while graph.nodes[edge.node].op in VIEWS:
+        edge = graph.nodes[edge.node].inputs[0]
+    return edge
+
+
+def _levels(graph: GraphDef) -> dict[str, int]:
+    """For each node that computes, the number of visits to the host that must come before it."""
+    levels: dict[str, int] = {}
+    for node in graph.nodes.values():
+        if node.op in KERNELS or node.op in floats.KERNELS:
+            level = 0
+            for index, edge in enumerate(node.inputs):
+                if (producer := graph.nodes[_source(graph, edge).node]).name in levels:
+                    stays = node.op in KERNELS and producer.op in KERNELS
+                    stays = stays and index not in KERNELS[node.op].from_host
+                    level = max(level, levels[producer.name] + (not stays))
+            levels[node.name] = level
+    return levels
+
+
+def _run_float(
+    node: Node, accelerator: Accelerator, step: Step, values: HostValues
+) -> dict[Edge, NDArray[Any]]:
+    return {node.edge(): floats.run(node, [values[e] for e in node.inputs], accelerator, step)}
+
+
+class _IntegerStage:
+    """Nodes that run as one program, whose activations never visit the host."""
+
+    def __init__(
+        self,
+        graph: GraphDef,
+        nodes: Sequence[Node],
+        outputs: Sequence[Edge],
+        accelerator: Accelerator,
+    ) -> None:
+        self._graph = graph
+        self._nodes = nodes
+        self._outputs = outputs
+        self._accelerator = accelerator
+        outline = _Translation(graph, nodes, values=None)
+        self._inputs, self._baked = list(outline.inputs), outline.baked_edges
+
+    def __call__(self, step: Step, values: HostValues) -> dict[Edge, NDArray[Any]]:
+        def translate() -> Source:
+            done = _Translation(self._graph, self._nodes, values)
+            outputs = [done.tensor(edge) for edge in self._outputs]
+            return Source(done.layers, list(done.inputs.values()), outputs)
+
+        key = self, *(values[edge].tobytes() for edge in self._baked)
+        inputs = [np.broadcast_to(as_int8(values[edge]), shape) for edge, shape in self._inputs]
+        outputs = self._accelerator.run(step, key, translate, inputs, self._graph.nodes)
+        return dict(zip(self._outputs, outputs, strict=True))
+
+
+class _Translation(Operands):
+    """The layers of some nodes. Whatever they read that none of them makes is an input."""
+
+    def __init__(self, graph: GraphDef, nodes: Sequence[Node], values: HostValues | None) -> None:
+        super().__init__(graph)
+        self.layers: list[layers.Layer] = []
+        self.inputs: dict[tuple[Edge, tuple[int, ...]], Tensor] = {}
+        self.baked_edges: list[Edge] = []
+        self._values = values
+        self._made: dict[Edge, Tensor] = {}
+        for node in nodes:
+            self._add(node.edge(), to_layer(node, self))
+
+    def tensor(self, edge: Edge, shape: tuple[int, ...] | None = None) -> Tensor:
+        if edge in self._made:
+            return self._made[edge]
+        wanted = super().tensor(edge, shape)
+        if (source := self._made.get(_source(self.graph, edge))) is None:
+            return self.inputs.setdefault((edge, wanted.shape), wanted)
+        if source.shape == wanted.shape:
+            return source
+        return self._add(edge, layers.Reshape(name=edge.node, input=source, output=wanted))
+
+    def baked(self, edge: Edge) -> NDArray[Any]:
+        if self.graph.constant(edge) is None:
+            self.baked_edges.append(edge)
+        return super().baked(edge) if self._values is None else self._values[edge]
+
+    def _add(self, edge: Edge, layer: layers.Layer) -> Tensor:
+        self.layers.append(layer)
+        self._made[edge] = layer.output
+        return layer.output

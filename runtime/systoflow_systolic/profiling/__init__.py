@@ -1,0 +1,1 @@
+"""Instruments that show where cycles go: tables, timelines, waveforms and plots."""

@@ -1,0 +1,59 @@
+"""What every picture shares: its style, and how it reaches a file."""
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from systoflow.atomic import write_atomically
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+FORMATS = (".png", ".svg", ".pdf")
+# Okabe and Ito's palette, which readers with any kind of colour vision can tell apart.
+BLUE, SKY, ORANGE, RED, GREEN, GREY = (
+    "#0072B2", "#56B4E9", "#E69F00", "#D55E00", "#009E73", "#BBBBBB"
+)  # fmt: skip
+_STYLE: Any = {
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlelocation": "left",
+    "axes.titleweight": "bold",
+    "legend.frameon": False,
+    "text.parse_math": False,  # Names come from model files.
+    "svg.hashsalt": "systoflow",
+}
+
+
+def check_format(path: str | os.PathLike[str]) -> None:
+    if Path(path).suffix.lower() not in FORMATS:
+        raise ValueError(f"cannot draw into {path}: its name must end in {', '.join(FORMATS)}")
+
+
+@contextmanager
+def drawing(path: str | os.PathLike[str], width: float, height: float) -> "Iterator[Figure]":
+    """A figure of so many inches, which is saved to `path` when the block ends."""
+    check_format(path)
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    with rc_context(_STYLE):
+        figure = Figure(figsize=(width, height), layout="constrained")
+        yield figure
+        picture = io.BytesIO()
+        figure.savefig(picture, format=Path(path).suffix[1:].lower(), dpi=110)
+    write_atomically(Path(path), picture.getvalue())
+
+
+def label_plainly(*axes: Any) -> None:
+    """Numbers such as 0.5, 20, 3k and 1.5M, on linear and logarithmic axes alike."""
+    from matplotlib.ticker import EngFormatter, NullFormatter
+
+    large = EngFormatter(sep="")
+    for axis in axes:
+        axis.set_major_formatter(lambda value, _: f"{value:g}" if value < 1000 else large(value))
+        axis.set_minor_formatter(NullFormatter())
