@@ -1,5 +1,6 @@
 """What the compiler is given: layers of plain data, joined by tensors with known shapes."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
@@ -20,6 +21,14 @@ class Tensor:
     """
 
     shape: tuple[int, ...]
+
+    @property
+    def channels(self) -> int:
+        return int(self.shape[-1]) if self.shape else 1
+
+    @property
+    def pixels(self) -> int:
+        return int(math.prod(self.shape[:-1]))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -64,7 +73,7 @@ class Conv(Product):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MatMul(Product):
-    """(..., m, k) by (..., k, n), broadcast as in NumPy. `weight_zeros` broadcast to the weights."""
+    """(..., m, k) by (..., k, n), as in NumPy. `weight_zeros` broadcast to (..., 1, n)."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

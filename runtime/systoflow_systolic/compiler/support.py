@@ -1,0 +1,66 @@
+"""Which layers the core computes exactly."""
+
+import math
+
+import numpy as np
+
+from systoflow_hw.config import Config
+from systoflow_systolic.compiler.layers import (
+    Add,
+    AvgPool,
+    Concat,
+    Conv,
+    Layer,
+    MatMul,
+    MaxPool,
+    Product,
+    Tensor,
+)
+
+_MAX_OPERAND = 255  # An int8 less its zero point.
+_MAX_SUM = 2**31 - 1
+
+
+def why_not(layer: Layer, config: Config) -> str | None:
+    """Why the core cannot run the layer, or None if it can. No layer is too large to tile."""
+    del config  # Today every configuration takes the same layers.
+    if any(0 in tensor.shape for tensor in (*layer.inputs, layer.output)):
+        return "it has an empty tensor"
+    if isinstance(layer, Conv | MaxPool | AvgPool) and len(layer.window.kernel) != 2:
+        return f"its window has {len(layer.window.kernel)} axes, and the core's have 2"
+    if isinstance(layer, AvgPool) and layer.window.size * _MAX_OPERAND > _MAX_SUM:
+        return "its sums could overflow 32 bits"
+    if isinstance(layer, Add) and not layer.a.shape == layer.b.shape == layer.output.shape:
+        return f"it broadcasts {layer.a.shape} against {layer.b.shape}"
+    if isinstance(layer, Add) and layer.rescale.multipliers.size > 1:
+        return "it rescales each channel of the sum differently"
+    if isinstance(layer, Concat) and {part.pixels for part in layer.parts} != {layer.output.pixels}:
+        return "it joins along an axis other than the last"
+    return _why_not_product(layer) if isinstance(layer, Product) else None
+
+
+def _why_not_product(layer: Product) -> str | None:
+    shape = layer.weights.shape
+    if isinstance(layer.input_zero, Tensor) and math.prod(layer.input_zero.shape) > 1:
+        return "its input has more than one zero point"
+    if isinstance(layer, MatMul):
+        if len(shape) < 2 or len(layer.input.shape) < (1 if len(shape) == 2 else 2):
+            return "it multiplies a vector where the array needs a matrix"
+        zeros = () if isinstance(layer.weight_zeros, int) else layer.weight_zeros.shape
+        if len(zeros) > 1 and zeros[-2] > 1:
+            return "its weights have a zero point for each row"
+    # Bare sums wrap as int32 does, but a rescale needs the true total.
+    if layer.rescale is not None and _largest_sum(layer) > _MAX_SUM:
+        return "its sums could overflow 32 bits"
+    return None
+
+
+def _largest_sum(layer: Product) -> int:
+    """A bound, which looks at the weights only where their number alone would not do."""
+    weights, zeros = layer.weights, layer.weight_zeros
+    summed = (-2,) if isinstance(layer, MatMul) else (0, 1, 2)
+    bound = math.prod(weights.shape[axis] for axis in summed) * _MAX_OPERAND**2
+    if bound <= _MAX_SUM or isinstance(weights, Tensor) or isinstance(zeros, Tensor):
+        return bound
+    magnitudes = np.abs(weights.astype(np.int16) - np.asarray(zeros, np.int16))
+    return int(magnitudes.sum(axis=summed, dtype=np.int64).max()) * _MAX_OPERAND
