@@ -221,7 +221,7 @@ def _next_value(index: int, leaf: Any, spec: Spec) -> Tensor:
     if not _fits(tensor, spec):
         raise ValueError(
             f"loop variable {index} enters the loop with the shape {format_shape(spec.shape)}, but "
-            f"has the shape {tensor.shape} after one iteration; to let it vary, pass shape_invariants"
+            f"has the shape {tensor.shape} after one iteration; shape_invariants can let it vary"
         )
     return tensor
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from systoflow.execution.options import Timing
 from systoflow.execution.scheduler import Frame
-from systoflow.framework import CONST, Edge, Kernel, Node
+from systoflow.framework import CONST, Array, Edge, Kernel, Node
 from systoflow.framework.step import blame
 
 # A kernel, its two operands' slots, its result's slot, a slot to empty afterwards, and its node.
@@ -47,7 +47,7 @@ class Chain:
         self._instructions: list[_Instruction] = []
         for node in nodes:
             if node.op == CONST.type:
-                self._slots[node.edge()] = self._new_slot(node.attrs["value"])
+                self._slots[node.edge()] = self._new_slot(operand(node.attrs["value"]))
                 self._last_readers[node.edge()] = ""
             elif node.op != "NoOp":
                 self._instructions.append(self._instruction(node, action_for(node)))
@@ -123,6 +123,11 @@ def _general(
             values[slot] = None
 
     return run
+
+
+def operand(array: Array) -> Any:
+    """A 0-d array as a NumPy scalar, on which arithmetic is ten times as fast."""
+    return array if array.ndim or array.dtype.kind == "O" else array[()]
 
 
 def record_timing(frame: Frame, node: Node, start: float) -> None:

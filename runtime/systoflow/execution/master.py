@@ -41,7 +41,7 @@ class Master(ABC):
     def prepare(self, graph: GraphDef) -> Runner:
         """Plan once; or, as accelerators compile for fixed sizes, once for each set of shapes."""
         if not (self.expects_accelerators or may_use_accelerator(graph)):
-            if any(node.attrs and node.subgraphs() for node in graph.nodes.values()):
+            if graph.has_subgraphs:
                 shapes = [graph.nodes[name].outputs[0].shape for name in graph.arguments]
                 graph = _for_shapes(graph, shapes)  # Shows loops the constants that they read.
             return self._runner(make_plan(graph, self.devices(accelerators=False), self.config))

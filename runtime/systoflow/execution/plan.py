@@ -9,12 +9,14 @@ from functools import cached_property, partial
 
 from systoflow.execution.options import ConfigProto, Placement, RunMetadata
 from systoflow.framework import GraphDef, find_op
+from systoflow.framework.device_spec import is_cpu
 from systoflow.passes.fold import fold_constants, fold_shapes, requests_accelerator
 from systoflow.passes.join import join_runs
 from systoflow.passes.lowering import lower, needs_lowering
 from systoflow.passes.optimize import optimize
 from systoflow.passes.partition import partition, pass_on_constants_control
-from systoflow.passes.place import BOOKKEEPING, Devices, place
+from systoflow.passes.place import BOOKKEEPING, Devices, Placed, place
+from systoflow.passes.prune_calls import prune_calls
 from systoflow.passes.subgraphs import everywhere
 from systoflow.passes.transfers import DEVICE_PROGRAM
 
@@ -24,8 +26,8 @@ class Plan:
     """What runs where. The first partition is the home device's: it takes and gives the values."""
 
     partitions: Mapping[str, GraphDef]
-    placed: GraphDef  # Before runs were joined into programs.
-    reasons: Mapping[str, str]
+    placed: Placed
+    optimized: GraphDef  # Before runs were joined into programs.
 
     def describe(self, metadata: RunMetadata) -> None:
         """Fill in what is known before the step runs."""
@@ -36,17 +38,19 @@ class Plan:
     @cached_property
     def _description(self) -> RunMetadata:
         def reason(name: str, device: str) -> str | None:
-            return self.reasons.get(name, default) if "/device:CPU:" in device else None
+            return self.placed.reasons.get(name, default) if is_cpu(device) else None
 
-        default = "no accelerator is in use" if not self.reasons else "no accelerator takes it"
+        default = (
+            "no accelerator is in use" if not self.placed.reasons else "no accelerator takes it"
+        )
         nodes = [node for graph in self.partitions.values() for node in graph.walk()]
         return RunMetadata(
-            partition_graphs=list(partition(self.placed, next(iter(self.partitions))).values()),
+            partition_graphs=list(partition(self.optimized, next(iter(self.partitions))).values()),
             placements=[
                 Placement(
                     node.name, node.op, node.device, reason(node.name, node.device), node.layer
                 )
-                for node in self.placed.walk()
+                for node in self.placed.graph.walk()
                 if node.op not in BOOKKEEPING
             ],
             programs=[(n.device, n.attrs["graph"]) for n in nodes if n.op == DEVICE_PROGRAM.type],
@@ -64,9 +68,12 @@ def may_use_accelerator(graph: GraphDef) -> bool:
 
 def make_plan(graph: GraphDef, devices: Devices, config: ConfigProto) -> Plan:
     accelerators = {name for name, device in devices.items() if device is not None}
+    if "Cond" in graph.op_types or "While" in graph.op_types:
+        graph = prune_calls(graph)
     if accelerators or needs_lowering(graph):
         graph = everywhere(lambda g: fold_constants(lower(fold_shapes(g))), graph)
-    graph, reasons = place(graph, devices, config.allow_soft_placement)
+    placed = place(graph, devices, config.allow_soft_placement)
+    graph = placed.graph
     if config.log_device_placement:
         for node in graph.walk():
             print(f"{node.name}: ({node.op}): {node.device}", file=sys.stderr)
@@ -76,4 +83,4 @@ def make_plan(graph: GraphDef, devices: Devices, config: ConfigProto) -> Plan:
         graph = everywhere(pass_on_constants_control, graph)
     join = partial(join_runs, accelerators=accelerators)
     joined = everywhere(join, graph) if accelerators else graph
-    return Plan(partition(joined, next(iter(devices))), graph, reasons)
+    return Plan(partition(joined, next(iter(devices))), placed, graph)

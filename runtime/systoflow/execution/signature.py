@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from systoflow.execution.chain import operand
 from systoflow.framework import (
     Array,
     Graph,
@@ -75,7 +76,7 @@ def _feed_target(graph: Graph, key: Any) -> Tensor:
     return tensor
 
 
-def _fed_array(tensor: Tensor, value: Any) -> Array:
+def _fed_array(tensor: Tensor, value: Any) -> Any:
     spec = tensor.spec
     try:
         if value is None:
@@ -92,7 +93,7 @@ def _fed_array(tensor: Tensor, value: Any) -> Array:
             f"which has the shape {spec.shape}"
         )
     array.setflags(write=False)
-    return array
+    return operand(array)
 
 
 def _owned(value: Any, seen: set[int]) -> Any:

@@ -17,6 +17,7 @@ from systoflow.execution.executor import Executor, Waiter
 from systoflow.execution.rendezvous import Key, Rendezvous
 from systoflow.execution.scheduler import Frame, Scheduler, Task
 from systoflow.framework import GraphDef, KernelContext, Node, Resources, Step, find_op
+from systoflow.framework.device_spec import is_cpu
 from systoflow.framework.step import blame
 from systoflow.passes.transfers import DEVICE_PROGRAM, FOLLOW, RECV, SEND
 
@@ -35,7 +36,7 @@ class LoadedPartitions:
         self._resources = resources
         self._session_resources = session_resources
         # Programs get threads only where two accelerators could be busy at once.
-        self._overlap_programs = sum("/device:CPU:" not in name for name in partitions) > 1
+        self._overlap_programs = sum(not is_cpu(name) for name in partitions) > 1
         self._plain: dict[str, Action] = {}
         self._executors = [self._executor(graph) for graph in partitions.values()]
         alone = len(partitions) == 1 and SEND.type not in next(iter(partitions.values())).op_types

@@ -81,6 +81,11 @@ def merge_device_names(outer: str, inner: str) -> str:
     return DeviceSpec.from_string(outer).make_merged_spec(DeviceSpec.from_string(inner)).to_string()
 
 
+def is_cpu(device: str) -> bool:
+    """Whether a full device name is a CPU's."""
+    return "/device:CPU:" in device
+
+
 def task_of(device: str) -> str:
     """The part of a full device name that names its process."""
     return device.partition("/device:")[0]

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
 from systoflow.framework.dtypes import Array, DType
@@ -153,13 +154,18 @@ class GraphDef:
         """Every op type here and in the subgraphs."""
         return frozenset(node.op for node in self.walk())
 
+    @cached_property
+    def has_subgraphs(self) -> bool:
+        return any(node.subgraphs() for node in self.nodes.values() if node.attrs)
+
     def walk(self) -> Iterator[Node]:
         """Every node, and after each the nodes of its subgraphs."""
-        for node in self.nodes.values():
-            yield node
-            if node.attrs:
-                for subgraph in node.subgraphs().values():
-                    yield from subgraph.walk()
+        if not self.has_subgraphs:
+            return iter(self.nodes.values())
+        return chain.from_iterable(
+            chain([node], *(subgraph.walk() for subgraph in node.subgraphs().values()))
+            for node in self.nodes.values()
+        )
 
     def with_nodes(self, nodes: Mapping[str, Node]) -> GraphDef:
         return replace(self, nodes=nodes)

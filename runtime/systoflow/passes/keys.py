@@ -21,7 +21,7 @@ def _key(value: Any) -> Hashable:
     if isinstance(value, np.ndarray):
         if value.nbytes > _LARGEST_COMPARED or value.dtype.kind == "O":
             return id(value)
-        return value.dtype, value.shape, value.tobytes()
+        return value.dtype, value.shape, value.strides, value.tobytes()
     if isinstance(value, tuple | list):
         return tuple(map(_key, value))
     if isinstance(value, float | np.floating):

@@ -4,9 +4,14 @@ from __future__ import annotations
 
 from systoflow.framework import GraphDef
 from systoflow.passes.fold import fold_constants
+from systoflow.passes.fuse import fuse
+from systoflow.passes.layout import cancel_transposes
+from systoflow.passes.merge import merge_duplicates
+from systoflow.passes.simplify import simplify
 from systoflow.passes.subgraphs import everywhere
 
-PASSES = (fold_constants,)
+# Fusion comes last: it relies on knowing every reader of a product.
+PASSES = (fold_constants, simplify, cancel_transposes, merge_duplicates, fuse)
 
 
 def optimize(graph: GraphDef) -> GraphDef:

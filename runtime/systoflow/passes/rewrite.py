@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -19,6 +19,7 @@ from systoflow.framework import (
     frozen,
 )
 from systoflow.framework.basic_ops import NO_OP
+from systoflow.framework.device_spec import is_cpu
 from systoflow.framework.names import NameTable
 from systoflow.framework.static_values import evaluate
 from systoflow.passes.prune import prune
@@ -34,6 +35,18 @@ def rewrite(graph: GraphDef, rule: Rule) -> GraphDef:
     and looks back. Nodes that a rule adds are not offered again. Subgraphs are not entered.
     """
     return Rewriter(graph).run(rule)
+
+
+def rewrite_on_cpus(graph: GraphDef, rules: Mapping[str, Rule]) -> GraphDef:
+    """Apply rules, by op type, to those nodes of a placed graph that are free to change."""
+    if graph.op_types.isdisjoint(rules):
+        return graph
+
+    def dispatch(node: Node, new: Rewriter) -> Edge | Sequence[Edge] | None:
+        rule = rules.get(node.op)
+        return rule(node, new) if rule and not node.control and is_cpu(node.device) else None
+
+    return rewrite(graph, dispatch)
 
 
 class Rewriter:
@@ -59,6 +72,27 @@ class Rewriter:
             len(self.source.consumers(old)) + self.source.results.count(old)
             for old in (edge, *self._old_edges.get(edge, ()))
         )
+
+    def is_local(self, edge: Edge) -> bool:
+        """Whether `edge` is made on the device of the node on offer."""
+        return self.producer(edge).device == self._current.device
+
+    def is_free(self, edge: Edge) -> bool:
+        """Whether `edge` is a constant that waits for nothing, so that dropping it skips nothing."""
+        producer = self.producer(edge)
+        return producer.op == CONST.type and not producer.control
+
+    def sole_producer(self, edge: Edge) -> Node | None:
+        """The producer, if a rule may absorb it: local, waiting for nothing, and with one user."""
+        producer = self.producer(edge)
+        if producer.control or not self.is_local(edge) or self.uses(edge) != 1:
+            return None
+        sources = (old.node for old in (edge, *self._old_edges.get(edge, ())))
+        return producer if self._awaited.isdisjoint(sources) else None
+
+    @cached_property
+    def _awaited(self) -> set[str]:
+        return {*self.source.targets, *(n for node in self.source.node for n in node.control)}
 
     def constant(self, edge: Edge) -> Array | None:
         """The value on `edge`, computed now if it follows from constants alone."""

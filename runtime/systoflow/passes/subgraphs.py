@@ -15,9 +15,11 @@ def map_subgraphs(node: Node, apply: Callable[[GraphDef], GraphDef]) -> Node:
 
 def everywhere(apply: Callable[[GraphDef], GraphDef], graph: GraphDef) -> GraphDef:
     """Apply a pass to each subgraph, innermost first, and then to the graph."""
+    if not graph.has_subgraphs:
+        return apply(graph)
     owners = {
         node.name: map_subgraphs(node, lambda subgraph: everywhere(apply, subgraph))
         for node in graph.nodes.values()
         if node.attrs and node.subgraphs()
     }
-    return apply(graph.with_nodes({**graph.nodes, **owners}) if owners else graph)
+    return apply(graph.with_nodes({**graph.nodes, **owners}))
