@@ -119,9 +119,13 @@ def small_network():
     x = layer("PAD", "pad", [image, builder.constant([[0, 0], [1, 1], [1, 1], [0, 0]])])
     x = layer("CONV_2D", "conv", [x, *weights(4, 3, 3, 3)], "Conv2D", padding=VALID, **window)
     inputs = [x, *weights(1, 3, 3, 4, axis=3)]
-    y = layer("DEPTHWISE_CONV_2D", "depthwise", inputs, "DepthwiseConv2D", depthMultiplier=1, **window)
+    y = layer(
+        "DEPTHWISE_CONV_2D", "depthwise", inputs, "DepthwiseConv2D", depthMultiplier=1, **window
+    )
     x = layer("ADD", "add", [x, y], "Add", fusedActivationFunction=RELU)
-    x = layer("MAX_POOL_2D", "pool", [x], "Pool2D", filterHeight=2, filterWidth=2, strideH=2, strideW=2)
+    x = layer(
+        "MAX_POOL_2D", "pool", [x], "Pool2D", filterHeight=2, filterWidth=2, strideH=2, strideW=2
+    )
     x = layer("MEAN", "mean", [x, builder.constant([1, 2])], "Reducer", keepDims=True)
     x = layer("RESHAPE", "flatten", [x, builder.constant([1, -1])])
     x = layer("FULLY_CONNECTED", "dense", [x, *weights(4, 4)], "FullyConnected")

@@ -15,8 +15,8 @@ from systoflow.cli.inputs.convert import Array, Conversion
 from systoflow.cli.inputs.options import InputCommand, input_options
 from systoflow.cli.inputs.samples import Samples, read_samples
 from systoflow.cli.selection import select_layers
-from systoflow.cli.terminal import note, print_table, progress, say
-from systoflow.importers import Layer, Model, load_model, model_format
+from systoflow.cli.terminal import counted, note, print_table, progress, say
+from systoflow.importers import Model, load_model, model_format
 
 _COMPARED_RUNS = 64
 
@@ -53,14 +53,15 @@ def quantize(
             "Use LiteRT's converter, with a representative dataset."
         )
     model = load_model(model_path)
-    if quantized := next(filter(_is_quantized, model.layers), None):
-        raise BadInput(f"{model_path} is quantised already: it has {quantized.op} layers")
+    if model.is_quantized:
+        raise BadInput(
+            f"{model_path} is quantised already. Give the float model that it came from."
+        )
     kept = select_layers(model, keep_float)
     if not files:
         raise click.UsageError("Missing option '--calibration'.")
     samples = read_samples(model, files, conversion)
-    for text in samples.notes:
-        note(text)
+    note(*samples.notes)
     for run in range(len(samples)):
         for name, value in samples.values(run).items():
             if not np.isfinite(value).all():
@@ -78,14 +79,12 @@ def quantize(
         before, after = _outputs(model, samples), _outputs(load_model(made), samples)
         write_atomically(output, made.read_bytes())
 
-    say(f"Wrote {output} ({output.stat().st_size:,} bytes), from {len(samples.sources())} samples.")
+    say(
+        f"Wrote {output} ({output.stat().st_size:,} bytes), from {counted(samples.count, 'sample')}."
+    )
     say("Change in the outputs, on the calibration data:")
     headings = ["output", ">float range", ">largest change", ">RMS change", ">same top class"]
     print_table(headings, ([name, *_change(before[name], after[name])] for name in before))
-
-
-def _is_quantized(layer: Layer) -> bool:
-    return "uantizeLinear" in layer.op or layer.op.startswith("QLinear")
 
 
 def _outputs(model: Model, samples: Samples) -> dict[str, list[Array]]:

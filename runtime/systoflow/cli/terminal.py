@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import shutil
 import sys
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import click
 
 _PIPE_WIDTH = 10_000  # A pipe has no edge, and a row that is cut or folded would defeat grep.
+_READABLE_WIDTH = 20
+_GAP = 2
 
 
 def plain(text: object) -> str:
@@ -31,9 +35,23 @@ def say(text: str = "") -> None:
     click.echo(_encodable(plain(text)))
 
 
-def note(text: str) -> None:
-    """Print a remark on standard error, where it stays out of piped results."""
-    click.echo(plain(text), err=True)
+def say_wrapped(text: str, indent: int = 0) -> None:
+    """Print prose, folded to a terminal's width. A pipe gets one line."""
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPE_WIDTH
+    margins = {"initial_indent": " " * indent, "subsequent_indent": " " * (indent + 2)}
+    for line in textwrap.wrap(plain(text), width, break_on_hyphens=False, **margins):
+        say(line)
+
+
+def note(*lines: str) -> None:
+    """Print remarks on standard error, where they stay out of piped results."""
+    for line in lines:
+        click.echo(plain(line), err=True)
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 layer`, `2 layers`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _encodable(text: str) -> str:
@@ -41,10 +59,13 @@ def _encodable(text: str) -> str:
     return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def print_table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], *, spare: Sequence[str] = ()
+) -> None:
     """Print a table. A heading that starts with `>` aligns its column to the right.
 
-    In a narrow terminal the widest column of text is shortened.
+    In a narrow terminal the longest column of text is shortened. Rather than make that
+    unreadable, the columns named in `spare` are left out, in that order.
     """
     from rich.cells import cell_len
     from rich.console import Console
@@ -52,31 +73,44 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     from rich.text import Text
 
     console = Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH)
-    cells = [[_encodable(plain(cell)) for cell in row] for row in rows]
     titles = [heading.removeprefix(">") for heading in headings]
-    widths = [max(map(cell_len, column)) for column in zip(titles, *cells, strict=True)]
-    widest = max(range(len(widths)), key=lambda i: (not headings[i].startswith(">"), widths[i]))
-    room = max(console.width - (sum(widths) - widths[widest]) - 2 * (len(widths) - 1), 12)
+    cells = [[_encodable(plain(cell)) for cell in row] for row in rows]
+    widths = dict(enumerate(max(map(cell_len, each)) for each in zip(titles, *cells, strict=True)))
+    longest = max(widths, key=lambda column: (titles[column] == headings[column], widths[column]))
+
+    def room() -> int:
+        return console.width - sum(widths[i] + _GAP for i in widths if i != longest)
+
+    for title in spare:
+        if title in titles and room() < min(widths[longest], _READABLE_WIDTH):
+            del widths[titles.index(title)]
     table = Table(box=None, pad_edge=False, header_style="bold")
-    for heading, title in zip(headings, titles, strict=True):
-        table.add_column(Text(title), justify="left" if heading == title else "right")
+    for i in widths:
+        table.add_column(Text(titles[i]), justify="left" if titles[i] == headings[i] else "right")
     for row in cells:
-        row[widest] = shortened(row[widest], room)
-        table.add_row(*map(Text, row))
-    console.print(table)
+        row[longest] = shortened(row[longest], max(room(), _READABLE_WIDTH // 2))
+        table.add_row(*(Text(row[i]) for i in widths))
+    with console.capture() as captured:
+        console.print(table)
+    for line in captured.get().splitlines():
+        click.echo(line.rstrip())
 
 
 @contextlib.contextmanager
-def progress(description: str, total: int | None = None) -> Iterator[Callable[[], None]]:
-    """Show a bar on standard error, if that is a terminal. Yields the call that advances it."""
+def progress(description: str, total: int | None = None) -> Iterator[Callable[..., None]]:
+    """Show a bar on standard error, if that is a terminal.
+
+    Yields `advance`. `advance()` counts one more step as done, and `advance(0.4)` shows how far
+    the next one has got.
+    """
     if not sys.stderr.isatty():
-        yield lambda: None
+        yield lambda part=None: None
         return
     from rich import progress as bars
     from rich.console import Console
 
-    counted = [bars.MofNCompleteColumn(), bars.TimeRemainingColumn()] if total else []
-    columns = [bars.TextColumn("{task.description}", markup=False), bars.BarColumn(), *counted]
+    counts = [bars.MofNCompleteColumn(), bars.TimeRemainingColumn()] if total else []
+    columns = [bars.TextColumn("{task.description}", markup=False), bars.BarColumn(), *counts]
     with bars.Progress(
         *columns,
         bars.TimeElapsedColumn(),
@@ -85,4 +119,11 @@ def progress(description: str, total: int | None = None) -> Iterator[Callable[[]
         redirect_stdout=False,
     ) as bar:
         task = bar.add_task(plain(description), total=total)
-        yield lambda: bar.advance(task)
+        done = 0
+
+        def advance(part: float | None = None) -> None:
+            nonlocal done
+            done += part is None
+            bar.update(task, completed=done + min(part or 0, 0.99))
+
+        yield advance

@@ -99,7 +99,9 @@ def _keenest(layers: Iterable[PlacedLayer | None]) -> PlacedLayer | None:
     return max(filter(None, layers), key=lambda layer: layer.is_offloaded, default=None)
 
 
-def _upstream(operations: list[Operation], placed: dict[str, PlacedLayer]) -> dict[str, PlacedLayer]:
+def _upstream(
+    operations: list[Operation], placed: dict[str, PlacedLayer]
+) -> dict[str, PlacedLayer]:
     """For each layer, the nearest one with nodes of its own that feeds it."""
     nearest: dict[Operation, PlacedLayer | None] = {}
     for op in operations:
@@ -108,7 +110,9 @@ def _upstream(operations: list[Operation], placed: dict[str, PlacedLayer]) -> di
     return {op.layer.name: host for op, host in nearest.items() if op.layer and host}
 
 
-def _downstream(operations: list[Operation], placed: dict[str, PlacedLayer]) -> dict[str, PlacedLayer]:
+def _downstream(
+    operations: list[Operation], placed: dict[str, PlacedLayer]
+) -> dict[str, PlacedLayer]:
     """For each layer, the nearest one with nodes of its own that it feeds."""
     nearest: dict[Operation, PlacedLayer | None] = {}
     for op in reversed(operations):

@@ -63,6 +63,16 @@ class Model:
     layers: tuple[Layer, ...]
     path: Path
 
+    @property
+    def is_quantized(self) -> bool:
+        """Whether any layer gives 8-bit integers."""
+        return any(
+            tensor.dtype.name in ("int8", "uint8")
+            for operation in self.graph.get_operations()
+            if operation.layer and operation.inputs
+            for tensor in operation.outputs
+        )
+
     def input(self, name: str) -> Port:
         """The input of this name."""
         return _find(self.inputs, name, "input")

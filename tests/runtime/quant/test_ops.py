@@ -108,7 +108,9 @@ def test_a_round_trip_with_a_scale_for_each_channel(run):
 def test_dense_with_a_scale_for_each_column(run):
     attrs = Rescale.nearest([1, 2, 3], "even").attrs()
     operands = np.int8([1, 2]), np.ones((2, 3), np.int8), np.zeros(3, np.int32)
-    y = QUANTIZED_MATMUL(*operands, input_zero_point=0, filter_zero_points=np.zeros(1, int), **attrs)
+    y = QUANTIZED_MATMUL(
+        *operands, input_zero_point=0, filter_zero_points=np.zeros(1, int), **attrs
+    )
     assert run(y).tolist() == [3, 6, 9]
 
 

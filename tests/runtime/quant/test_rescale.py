@@ -53,7 +53,9 @@ def test_channels_bias_zero_point_and_clamp():
     assert rescale.channels(slice(1, 2))([4]) == 12
 
 
-@pytest.mark.parametrize(("rounding", "want"), [("twice", [1, 2]), ("away", [0, 1]), ("even", [0, 1])])
+@pytest.mark.parametrize(
+    ("rounding", "want"), [("twice", [1, 2]), ("away", [0, 1]), ("even", [0, 1])]
+)
 def test_rounding_twice_differs_from_once(rounding, want):
     assert Rescale.nearest(0.25, rounding)([1, 5]).tolist() == want
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 _PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
 _RAW = (".bin", ".raw")
 _SUFFIXES = (".npy", ".npz", ".pb", *_RAW, *_PICTURES)
+_USUAL_SIDE, _USUAL_LENGTH = 224, 16  # Stand in for the open sizes of images and of sequences.
 _FORMATS = ".npy, .npz, .pb, .bin, .png or .jpg"
 
 
@@ -32,8 +34,11 @@ class Piece:
 
     source: str
     value: Callable[[], Array]
-    rows: int = 1
-    """How many samples it holds."""
+    shape: tuple[int, ...]
+
+    @classmethod
+    def holding(cls, source: str, value: Array) -> Piece:
+        return cls(source, value.view, value.shape)
 
 
 @dataclass(frozen=True)
@@ -57,17 +62,33 @@ class Samples:
         """A run's `feed_dict`."""
         return {self.model.input(name).tensor: value for name, value in self.values(run).items()}
 
+    def shapes(self) -> dict[tuple[tuple[int, ...], ...], int]:
+        """Each combination of the inputs' shapes, with a run that has it."""
+        pieces = [self.pieces[port.name] for port in self.model.inputs]
+        return {tuple(each[run].shape for each in pieces): run for run in range(len(self))}
+
+    def source(self, run: int) -> str:
+        """Where a run's first input came from."""
+        return next((pieces[run].source for pieces in self.pieces.values()), "no input")
+
+    @property
+    def count(self) -> int:
+        """One a run; or, where the model leaves the batch open, one a row."""
+        is_open = any(port.shape and port.shape[0] is None for port in self.model.inputs[:1])
+        return len(self.sources()) if is_open else len(self)
+
     def sources(self) -> list[str]:
-        """A name for each sample. A run holds several if the model takes a batch."""
-        pieces = next(iter(self.pieces.values()), [Piece("sample", lambda: np.zeros(()))])
-        files = [piece.source for piece in pieces for _ in range(piece.rows)]
-        numbers: dict[str, list[int]] = defaultdict(list)
-        for number, file in enumerate(files):
-            numbers[file].append(number)
-        for file, places in numbers.items():
-            for index, place in enumerate(places if len(places) > 1 else ()):
-                files[place] = f"{file}[{index}]"
-        return files
+        """A name for each row of the batches, such as `cat.jpg` or `inputs.npy[3]`."""
+        files = [self.source(run) for run in range(len(self)) for _ in range(self._rows(run))]
+        totals, seen = Counter(files), defaultdict[str, Iterator[int]](itertools.count)
+        return [f"{file}[{next(seen[file])}]" if totals[file] > 1 else file for file in files]
+
+    def _rows(self, run: int) -> int:
+        # The first axis is a batch if the first input and the first output have it in common.
+        ends = [port.shape or () for port in (*self.model.inputs[:1], *self.model.outputs[:1])]
+        if len(ends) < 2 or len(ends[0]) < 2 or ends[0][:1] != ends[1][:1]:
+            return 1
+        return self.pieces[self.model.inputs[0].name][run].shape[0]
 
 
 def read_samples(model: Model, groups: Sequence[Sequence[str]], flags: Conversion) -> Samples:
@@ -86,23 +107,28 @@ def read_samples(model: Model, groups: Sequence[Sequence[str]], flags: Conversio
     return reader.finish()
 
 
-def stand_in_samples(model: Model, count: int = 1, *, open_size: int = 1) -> Samples:
+def stand_in_samples(model: Model, count: int = 1) -> Samples:
     """Seeded random samples, for commands that can do without real ones."""
     random = np.random.default_rng(0)
+    notes = {}
 
     def piece(port: Port) -> Piece:
         sizes = port.shape or ()
-        shape = [size or (open_size if axis else 1) for axis, size in enumerate(sizes)]
+        usual = _USUAL_SIDE if len(sizes) >= 4 else _USUAL_LENGTH
+        shape = [(usual if axis else 1) if n is None else n for axis, n in enumerate(sizes)]
         check_size(f"input {port.name!r}", shape, port.dtype)
+        if None in sizes[1:] or port.shape is None:
+            notes[port] = f"{port.name}: taken as {shape_text(shape)}; --input gives its real size"
         if port.dtype.kind == "f":
             value = random.standard_normal(shape, np.float32)
         elif port.dtype.name in ("int8", "uint8"):
             value = random.integers(256, size=shape, dtype=np.uint8).view(port.dtype)
         else:  # Indices and masks, for which one is nearly always valid.
             value = np.ones(shape, port.dtype)
-        return Piece("random", functools.partial(np.asarray, value, port.dtype))
+        return Piece.holding("a random input", np.asarray(value, port.dtype))
 
-    return Samples(model, {port.name: [piece(port) for _ in range(count)] for port in model.inputs})
+    pieces = {port.name: [piece(port) for _ in range(count)] for port in model.inputs}
+    return Samples(model, pieces, tuple(notes.values()))
 
 
 def _split_name(model: Model, group: Sequence[str]) -> tuple[Port | None, list[str]]:
@@ -200,8 +226,7 @@ class _Reader:
 
     def _add(self, path: Path, port: Port, array: Array) -> None:
         for value in self._converter(path, port).feeds(array):
-            rows = len(value) if value.ndim > 1 else 1
-            self._pieces[port.name].append(Piece(path.name, value.view, rows))
+            self._pieces[port.name].append(Piece.holding(path.name, value))
 
     def _read_npz(self, path: Path, port: Port | None, fallback: Port | None) -> None:
         names = arrays.npz_names(path)
@@ -238,4 +263,4 @@ class _Reader:
         if port.shape and port.shape[0] not in (None, shape[0]):
             raise ValueError(f"the model takes {port.shape[0]} pictures at once. Use a .npy file.")
         value = functools.partial(converter.picture_feed, pixels)
-        self._pieces[port.name].append(Piece(path.name, value))
+        self._pieces[port.name].append(Piece(path.name, value, shape))

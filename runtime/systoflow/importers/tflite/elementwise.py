@@ -5,6 +5,7 @@ A quantised function of one tensor becomes a table, filled by the steps that Lit
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable
 
 import numpy as np
@@ -24,7 +25,6 @@ from systoflow.ops.activations import SOFTMAX
 from systoflow.quant import integer
 from systoflow.quant.derive import (
     INT8_VALUES,
-    Quantization,
     activation_range,
     add_attrs,
     round_away,
@@ -43,15 +43,12 @@ _RELU_RANGES = {
 }
 
 
-def _float_ratio(output: Quantization, *factors: float) -> float:
-    """The product of `factors` over the output's scale, in float32 as most of LiteRT has it."""
-    return float(np.prod(factors, dtype=np.float32) / np.float32(output.scale))
-
-
-def _scaled(call: Call, scale: float) -> Array:
-    """The table that multiplies the first input's steps by `scale`, which may be negative."""
-    steps = (INT8_VALUES - call[0].quantization.zero_point) * (-1 if scale < 0 else 1)
-    return Rescale.nearest(abs(scale), Rounding.TWICE, call.output.zero_point)(steps)
+def _requantized(call: Call, factor: float = 1.0) -> Array:
+    """The table that takes the first input, times `factor`, to the output's scale."""
+    source = call[0].quantization
+    steps = (INT8_VALUES - source.zero_point) * (-1 if factor < 0 else 1)
+    scale = source.scale * abs(factor) / call.output.scale
+    return Rescale.nearest(scale, Rounding.TWICE, call.output.zero_point)(steps)
 
 
 def _with_scalar(a: Value, b: Value, function: Callable[[Array, Array], Array]) -> Tensor | None:
@@ -76,7 +73,7 @@ def _add(call: Call) -> Tensor:
 
 
 def _product(call: Call, a: Value, b: Value) -> Tensor:
-    scale = _float_ratio(call.output, a.quantization.scale, b.quantization.scale)
+    scale = a.quantization.scale * b.quantization.scale / call.output.scale
     rescale = Rescale.nearest(scale, Rounding.TWICE, call.output.zero_point, *call.clamp())
     a_zero, b_zero = a.quantization.zero_point, b.quantization.zero_point
 
@@ -107,9 +104,8 @@ def _extreme(call: Call) -> Tensor:
 def _relu(call: Call) -> Tensor:
     if not call.is_quantized:
         return clipped(call[0].tensor, *_RELU_RANGES[call.op])
-    table = _scaled(call, _float_ratio(call.output, call[0].quantization.scale))
     clamp = activation_range(call.output, *_RELU_RANGES[call.op])
-    return looked_up(call[0].tensor, table.clip(*clamp))
+    return looked_up(call[0].tensor, _requantized(call).clip(*clamp))
 
 
 @converts("LEAKY_RELU")
@@ -117,8 +113,7 @@ def _leaky_relu(call: Call) -> Tensor:
     x, alpha = call[0], call.option("Alpha")
     if not call.is_quantized:
         return tf.where(x.tensor > 0, x.tensor, x.tensor * alpha)
-    above = _scaled(call, _float_ratio(call.output, x.quantization.scale))
-    below = _scaled(call, _float_ratio(call.output, x.quantization.scale, alpha))
+    above, below = _requantized(call), _requantized(call, alpha)
     return looked_up(x.tensor, np.where(x.quantization.reals() >= 0, above, below))
 
 
@@ -127,24 +122,33 @@ def _prelu(call: Call) -> Tensor:
     x, alpha = call[0], call[1]
     if not call.is_quantized:
         return tf.where(x.tensor >= 0, x.tensor, x.tensor * alpha.tensor)
-    above = looked_up(x.tensor, _scaled(call, _float_ratio(call.output, x.quantization.scale)))
+    above = looked_up(x.tensor, _requantized(call))
     return tf.where(x.tensor >= x.quantization.zero_point, above, _product(call, x, alpha))
+
+
+def _in_c(name: str, values: Array) -> Array:
+    """A float32 function as the C library has it. NumPy's last bit can differ, and tip a tie."""
+    try:
+        function = ctypes.CDLL(None)[f"{name}f"]
+    except (AttributeError, OSError, TypeError):  # Not every system offers it this way.
+        return np.asarray(getattr(np, name)(values.astype(np.float64)), np.float32)
+    function.argtypes, function.restype = [ctypes.c_float], ctypes.c_float
+    return np.array([function(value) for value in values], np.float32)
 
 
 @converts("LOGISTIC", "TANH")
 def _squash(call: Call) -> Tensor:
     if not call.is_quantized:
         return (tf.tanh if call.op == "TANH" else tf.sigmoid)(call[0].tensor)
-    # Rounding a double gives the correct float32, which NumPy's own float32 functions may miss.
-    x = call[0].quantization.reals().astype(np.float32).astype(np.float64)
-    y = np.tanh(x).astype(np.float32) if call.op == "TANH" else 1 / (1 + np.exp(-x).astype("f4"))
+    x = call[0].quantization.reals().astype(np.float32)
+    y = _in_c("tanh", x) if call.op == "TANH" else 1 / (1 + _in_c("exp", -x))
     steps = round_away(y * (1 / np.float32(call.output.scale)))
     return looked_up(call[0].tensor, np.nan_to_num(steps) + call.output.zero_point)
 
 
 def _int16_multiplier(scale: float) -> tuple[int, int]:
-    """`scale` as a 15-bit fraction and a power of two."""
-    rescale = Rescale.nearest(scale, Rounding.TWICE)
+    """`scale` as a 15-bit fraction and a power of two. Here LiteRT starts from a float32."""
+    rescale = Rescale.nearest(np.float32(scale), Rounding.TWICE)
     fraction = min(int(rescale.multipliers[0]) + 2**15 >> 16, 2**15 - 1)
     return fraction, MULTIPLIER_BITS - int(rescale.shifts[0])
 
@@ -160,12 +164,12 @@ def _hard_swish(call: Call) -> Tensor:
     def doubled(values: Array, times: int) -> Array:
         return np.asarray((values << times).clip(-(2**15), 2**15 - 1))
 
-    fraction, exponent = _int16_multiplier(_float_ratio(Quantization(3 / 2**15), fine_scale))
+    fraction, exponent = _int16_multiplier(fine_scale * 2**15 / 3)
     gate = multiply(doubled(fine, max(exponent - 1, 0)), fraction, 15)
     gate = doubled(gate, 1) if exponent > 0 else shift_right(gate, -exponent)
     gate = gate + 2**15 >> 1
 
-    fraction, exponent = _int16_multiplier(_float_ratio(call.output, fine_scale))
+    fraction, exponent = _int16_multiplier(fine_scale / call.output.scale)
     if exponent > 0:
         raise ValueError("its output's scale is over 128 times finer than its input's")
     gated = np.trunc(gate * multiply(fine, fraction, 15) / 2**15).astype(np.int64)
@@ -188,7 +192,7 @@ def _quantize(call: Call) -> Tensor:
     if x.record.type == "FLOAT32":
         grid = {"scale": output.scale, "zero_point": output.zero_point}
         return QUANTIZE(x.tensor, **grid, rounding=Rounding.AWAY.value, dtype=int8)
-    return looked_up(x.tensor, _scaled(call, x.quantization.scale / output.scale))
+    return looked_up(x.tensor, _requantized(call))
 
 
 @converts("DEQUANTIZE")

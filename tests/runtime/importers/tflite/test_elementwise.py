@@ -44,7 +44,9 @@ def test_activation(cases, dtype, op):
 @pytest.mark.parametrize("alpha", [0.1, 1.5, -0.3])
 def test_leaky_relu(cases, dtype, alpha):
     for case in cases(dtype):
-        case.op("LEAKY_RELU", [case.every_value()], case.tensor(*case.grid()), "LeakyRelu", alpha=alpha)
+        case.op(
+            "LEAKY_RELU", [case.every_value()], case.tensor(*case.grid()), "LeakyRelu", alpha=alpha
+        )
         case.check()
 
 
@@ -62,6 +64,13 @@ def test_squashing(cases, dtype, op, grid):
     for case in cases(dtype, 10):
         x = case.every_value(case.grid(case.rng.choice([0.01, 0.05, 2])))
         case.op(op, [x], case.tensor(*case.exact_grid(*grid)))
+        case.check()
+
+
+def test_tanh_at_ties(cases):
+    for case in cases("int8", 20):
+        tie = np.arctanh((case.rng.integers(127) + 0.5) / 128)
+        case.op("TANH", [case.every_value(("int8", tie / 20))], case.tensor("int8", 1 / 128))
         case.check()
 
 
@@ -118,3 +127,25 @@ def test_cast_of_pixels(cases):
     [case] = cases("uint8", 1)
     case.op("CAST", [case.every_value(("uint8",))], case.tensor("float32"))
     case.check()
+
+
+@pytest.mark.parametrize(
+    "op", ["RELU", "LEAKY_RELU", "PRELU", "QUANTIZE", "MUL", "ADD", "MEAN", "BATCH_MATMUL"]
+)
+def test_scales_within_a_float_s_last_bit_of_ties(cases, op):
+    # Here it shows whether LiteRT works out the multiplier in single or in double precision.
+    for case in cases("int8", 16):
+        grid = case.grid(zero_point=0)
+        other = case.grid(1, zero_point=0) if op in ("PRELU", "MUL", "BATCH_MATMUL") else grid
+        factor = 1 if other is grid else other[1]
+        output = case.tensor(*case.exact_grid(grid[1] * factor * 6 / 5, 0))
+        inputs, options = [case.fed([256, 1], grid, np.arange(256).astype("i1")[:, None])], {}
+        if op == "MEAN":
+            inputs.append(case.constant([1]))
+        elif op == "LEAKY_RELU":
+            options = {"alpha": 0.6}
+        elif op not in ("RELU", "QUANTIZE"):
+            inputs.append(case.fed([1, 1], other, np.int8([[1]])))
+        table = {"MEAN": "Reducer", "BATCH_MATMUL": "BatchMatMul", "LEAKY_RELU": "LeakyRelu"}
+        case.op(op, inputs, output, (table | {"MUL": "Mul", "ADD": "Add"}).get(op), **options)
+        case.check()

@@ -71,7 +71,9 @@ def padded_beyond_the_limit(builder, x):
 
 
 def fused_tanh(builder, x):
-    builder.op("ADD", [x, x], builder.tensor("int8", 1, name="sum"), "Add", fusedActivationFunction=4)
+    builder.op(
+        "ADD", [x, x], builder.tensor("int8", 1, name="sum"), "Add", fusedActivationFunction=4
+    )
 
 
 @pytest.mark.parametrize(

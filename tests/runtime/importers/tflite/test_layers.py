@@ -42,7 +42,10 @@ def test_grouped_conv(cases):
 def test_depthwise(cases, dtype, multiplier):
     for case in cases(dtype, 4):
         grid, window = case.grid(), random_window(case.rng) | {"depthMultiplier": multiplier}
-        inputs = [case.fed([1, 9, 8, 4], grid), *case.weights([1, 3, 2, 4 * multiplier], grid, axis=3)]
+        inputs = [
+            case.fed([1, 9, 8, 4], grid),
+            *case.weights([1, 3, 2, 4 * multiplier], grid, axis=3),
+        ]
         output = case.tensor(*case.grid(0.1))
         case.op("DEPTHWISE_CONV_2D", inputs, output, "DepthwiseConv2D", **window)
         case.check()
@@ -70,7 +73,9 @@ def test_dense(cases, dtype, per_channel):
         weights, bias = case.weights([20, 12], grid, per_channel=per_channel)
         inputs = [case.fed([2, 30, 12], grid), weights, bias if seed else -1]
         options = {"keepNumDims": seed % 2, "fusedActivationFunction": seed}
-        case.op("FULLY_CONNECTED", inputs, case.tensor(*case.grid(0.1)), "FullyConnected", **options)
+        case.op(
+            "FULLY_CONNECTED", inputs, case.tensor(*case.grid(0.1)), "FullyConnected", **options
+        )
         case.check()
 
 
@@ -162,7 +167,12 @@ def test_pad_joins_the_window_where_that_is_exact(cases, op, zero_point, folds):
     [case] = cases("int8", 1)
     grid, pads = case.grid(zero_point=zero_point), [[0, 0], [1, 2], [0, 1], [0, 0]]
     padded = case.op("PAD", [case.fed([1, 6, 6, 3], grid), case.constant(pads)], case.tensor(*grid))
-    window = {"strideH": 2, "strideW": 2, "padding": VALID, "fusedActivationFunction": RELU6 * folds}
+    window = {
+        "strideH": 2,
+        "strideW": 2,
+        "padding": VALID,
+        "fusedActivationFunction": RELU6 * folds,
+    }
     if op == "CONV_2D":
         inputs = [padded, *case.weights([4, 3, 3, 3], grid)]
         case.op(op, inputs, case.tensor(*case.grid(0.2)), "Conv2D", **window)

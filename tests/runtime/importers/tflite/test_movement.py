@@ -14,7 +14,12 @@ ARRANGEMENTS = [
     ("TRANSPOSE", [[0, 3, 1, 2]], None, {}),
     ("SLICE", [[0, 1, 2, 0], [1, 2, -1, 5]], None, {}),
     ("STRIDED_SLICE", [[0, -1, 1], [1, 0, 5], [1, -1, 2]], "StridedSlice", {"endMask": 2}),
-    ("STRIDED_SLICE", [[0, 2], [0, 3], [1, 1]], "StridedSlice", {"ellipsisMask": 1, "shrinkAxisMask": 2}),
+    (
+        "STRIDED_SLICE",
+        [[0, 2], [0, 3], [1, 1]],
+        "StridedSlice",
+        {"ellipsisMask": 1, "shrinkAxisMask": 2},
+    ),
     ("STRIDED_SLICE", [[0, 0], [0, 1], [1, 1]], "StridedSlice", {"newAxisMask": 1, "beginMask": 2}),
     ("GATHER", [[[3, 0], [1, 1]]], "Gather", {"axis": 2}),
     ("PAD", [[[0, 0], [1, 2], [0, 3], [2, 0]]], None, {}),
@@ -37,7 +42,11 @@ def test_arrangement(cases, dtype, op, constants, options, fields):
 def test_pad_with_a_value(cases, dtype):
     [case] = cases(dtype, 1)
     grid = case.grid()
-    inputs = [case.fed([2, 3], grid), case.constant([[1, 0], [0, 2]]), case.random_constant([1], grid)]
+    inputs = [
+        case.fed([2, 3], grid),
+        case.constant([[1, 0], [0, 2]]),
+        case.random_constant([1], grid),
+    ]
     case.op("PADV2", inputs, case.tensor(*grid))
     case.check()
 
@@ -73,7 +82,9 @@ def test_flatten_by_shape_arithmetic_has_a_static_shape(cases):
     shape = case.op("SHAPE", [x], case.tensor("int32"), "Shape", outType=2)
     inputs = [shape, *map(case.constant, ([0], [1], [1]))]
     batch = case.op("STRIDED_SLICE", inputs, case.tensor("int32"), "StridedSlice", shrinkAxisMask=1)
-    flat = case.op("PACK", [batch, case.constant(-1)], case.tensor("int32", shape=[2]), "Pack", valuesCount=2)
+    flat = case.op(
+        "PACK", [batch, case.constant(-1)], case.tensor("int32", shape=[2]), "Pack", valuesCount=2
+    )
     case.op("RESHAPE", [x, flat], case.tensor(*grid))
     assert case.check().outputs[0].shape == (1, 12)
 

@@ -1,0 +1,110 @@
+"""What a run's outputs say: the top classes, the accuracy, and the file of `--output`."""
+
+from __future__ import annotations
+
+import io
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from systoflow.atomic import write_atomically
+from systoflow.cli import BadInput
+from systoflow.cli.inputs.convert import Array, shape_text
+from systoflow.cli.terminal import print_table, say
+from systoflow.importers import Model, Port
+
+_SHOWN_WITHOUT_LABELS = 5
+_SHOWN_VALUES = 4
+
+
+def joined(model: Model, runs: Sequence[dict[str, Array]]) -> dict[str, Array]:
+    """Each output, with its runs joined along the first axis.
+
+    Runs whose other axes differ cannot be joined, and are kept as `NAME/0`, `NAME/1` and so on.
+    """
+    arrays = {}
+    for port in model.outputs:
+        parts = [np.asarray(run[port.name]) for run in runs]
+        if len(parts) == 1:
+            arrays[port.name] = parts[0]
+        elif len({part.shape[1:] for part in parts}) == 1:
+            arrays[port.name] = np.concatenate([np.atleast_1d(part) for part in parts])
+        else:
+            arrays.update({f"{port.name}/{run}": part for run, part in enumerate(parts)})
+    return arrays
+
+
+def write_outputs(path: Path, arrays: dict[str, Array]) -> None:
+    """Write a .npz file. `numpy.savez` would take an output named `file` for its own argument."""
+    contents = io.BytesIO()
+    with zipfile.ZipFile(contents, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+    write_atomically(path, contents.getvalue())
+
+
+def class_count(port: Port) -> int | None:
+    """How many classes an output scores, if its shape is that of a classifier's."""
+    shape = port.shape or ()
+    long_axes = [size for size in shape[1:] or shape if size != 1]
+    return long_axes[0] if len(long_axes) == 1 else None
+
+
+def check_classes(model: Model, samples: int, labels: Sequence[str], truth: Array | None) -> None:
+    """Refuse labels or a truth that do not go with the model's first output."""
+    port = model.outputs[0]
+    if (classes := class_count(port)) is None:
+        raise BadInput(
+            f"--labels, --top and --truth need one score a class, but the first output, {port.name!r}, "
+            f"has shape {shape_text(port.shape)}"
+        )
+    if labels and len(labels) != classes:
+        hint = " Is a background class missing, or extra?" * (abs(len(labels) - classes) == 1)
+        raise BadInput(f"--labels has {len(labels)} names for {classes} classes.{hint}")
+    if truth is not None and len(truth) != samples:
+        raise BadInput(f"--truth has {len(truth)} entries for {samples} samples")
+    if truth is not None and truth.max() >= classes:
+        raise BadInput(f"--truth holds {truth.max()}, but the classes are 0 to {classes - 1}")
+
+
+def scores(model: Model, outputs: dict[str, Array], samples: int) -> Array | None:
+    """The first output as real numbers (sample, class), if it is a classifier's."""
+    port = model.outputs[0]
+    classes, values = class_count(port), outputs.get(port.name)
+    if classes is None or values is None or values.size != samples * classes:
+        return None
+    reals = values.astype(np.float64).reshape(samples, classes)
+    if port.quantization:
+        reals = (reals - port.quantization.zero_point) * port.quantization.scale
+    return reals
+
+
+def print_top_classes(
+    reals: Array, sources: Sequence[str], labels: Sequence[str], top: int | None
+) -> None:
+    """Each sample's best classes. Unless they were asked for, only the first few samples'."""
+    shown = len(sources) if labels or top else _SHOWN_WITHOUT_LABELS
+    top = top or (5 if labels and len(sources) <= _SHOWN_WITHOUT_LABELS else 1)
+    rows = []
+    for source, row in zip(sources[:shown], reals, strict=False):
+        for rank, index in enumerate(np.argsort(-row, kind="stable")[:top]):
+            rows.append([source * (rank == 0), index, f"{row[index]:.4g}", *labels[index:][:1]])
+    print_table(
+        ["sample", ">class" if labels else ">largest at", ">score", "label"][: len(rows[0])], rows
+    )
+    if len(sources) > shown:
+        say(f"and {len(sources) - shown} more; --output saves them all.")
+
+
+def print_outputs(outputs: dict[str, Array]) -> None:
+    """Each output's type, shape and first values."""
+
+    def start(array: Array) -> str:
+        values = [f"{value:.4g}" for value in array.flat[:_SHOWN_VALUES].tolist()]
+        return " ".join(values + ["..."] * (array.size > _SHOWN_VALUES))
+
+    rows = ([name, a.dtype, shape_text(a.shape), start(a)] for name, a in outputs.items())
+    print_table(["output", "type", "shape", "values"], rows)

@@ -1,0 +1,182 @@
+"""`systoflow run`: a model file and its inputs in; outputs, cycles and a report out."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from systoflow.cli import BadInput, bad_input, require_extra
+from systoflow.cli.errors import check_writable
+from systoflow.cli.inputs.classes import read_labels, read_truth
+from systoflow.cli.inputs.convert import Conversion
+from systoflow.cli.inputs.options import InputCommand, input_options
+from systoflow.cli.inputs.samples import read_samples
+from systoflow.cli.selection import select_layers
+from systoflow.cli.terminal import note, say
+from systoflow_systolic.commands import answers
+from systoflow_systolic.commands import report as reporting
+from systoflow_systolic.commands.execution import plan, run_in_processes, run_samples
+from systoflow_systolic.commands.offload import check_offloaded, require_offload_option
+from systoflow_systolic.commands.target import Target, file_option, model_argument, target_options
+
+if TYPE_CHECKING:
+    from systoflow import RunMetadata
+    from systoflow.importers import Model
+
+
+@click.command(cls=InputCommand, short_help="Run a TFLite or ONNX model, and count its cycles.")
+@model_argument
+@input_options(
+    "--input",
+    "-i",
+    help="Samples: .npy, .npz, .pb, .bin, .png, .jpg, or folders. Repeat it for each input.",
+)
+@target_options
+@require_offload_option
+@file_option("--output", "-o", metavar="OUT.npz", help="Save the outputs, under their names.")
+@file_option("--report", "report_path", metavar="OUT.json", help="Save the figures, by layer.")
+@file_option("--labels", "labels_path", metavar="FILE", help="The classes' names, one a line.")
+@click.option("--top", type=click.IntRange(min=1), metavar="K", help="Show K classes a sample.")
+@file_option("--truth", "truth_path", metavar="FILE", help="The right classes, for the accuracy.")
+@file_option("--trace", metavar="OUT.json", help="Write a timeline for ui.perfetto.dev.")
+@file_option("--plot", metavar="OUT.png", help="Draw cycles by layer and a roofline.")
+@file_option("--wave", metavar="OUT.fst", help="Write the RTL's waveform.")
+@click.option("--wave-layer", metavar="LAYER", help="Keep the waveform to one layer.")
+@click.option(
+    "--jobs",
+    "-j",
+    type=click.IntRange(min=1),
+    default=1,
+    metavar="N",
+    help="Spread the samples over N processes.",
+)
+@click.option("--scheduler", metavar="ADDRESS", help="With --jobs, use this Dask cluster.")
+def run(
+    model_path: Path,
+    files: list[list[str]],
+    conversion: Conversion,
+    target: Target,
+    require_offload: bool,
+    output: Path | None,
+    report_path: Path | None,
+    labels_path: Path | None,
+    top: int | None,
+    truth_path: Path | None,
+    trace: Path | None,
+    plot: Path | None,
+    wave: Path | None,
+    wave_layer: str | None,
+    jobs: int,
+    scheduler: str | None,
+) -> None:
+    """Run MODEL, a .tflite or .onnx file, and show what ran where and in how many cycles."""
+    is_spread = jobs > 1 or scheduler is not None
+    _check_instruments(target, plot, wave, wave_layer, is_spread)
+    read = [model_path, labels_path, truth_path, *(Path(name) for group in files for name in group)]
+    check_writable(output, report_path, trace, plot, wave, inputs=filter(None, read))
+    model = target.load(model_path)
+    samples = read_samples(model, files, conversion)
+    sources = samples.sources()
+    labels = read_labels(labels_path) if labels_path else []
+    truth = read_truth(truth_path, labels) if truth_path else None
+    if labels or top or truth is not None:
+        answers.check_classes(model, len(sources), labels, truth)
+    note(*samples.notes)
+
+    options: dict[str, Any] = {}
+    if require_offload or wave or is_spread:
+        with target.session(model) as session:
+            plans = plan(session, samples)
+        if require_offload:
+            check_offloaded(model, target, plans)
+        if wave:
+            options = {"wave": wave, "wave_layer": _wave_layer(model, target, plans[0], wave_layer)}
+    if is_spread:
+        results = run_in_processes(target, samples, jobs, scheduler, trace=trace is not None)
+    else:
+        results = run_samples(target, samples, trace=trace is not None, **options)
+
+    steps = [result.metadata for result in results]
+    outputs = answers.joined(model, [result.outputs for result in results])
+    scores = answers.scores(model, outputs, len(sources))
+    report = reporting.build_report(model, target, steps, samples.count)
+    if scores is not None and truth is not None:
+        report["accuracy"] = float((scores.argmax(axis=1) == truth).mean())
+    if output:
+        answers.write_outputs(output, outputs)
+    if report_path:
+        reporting.write_report(report_path, report)
+
+    reporting.print_layers(report)
+    say()
+    answers.print_outputs(outputs)
+    if scores is not None:
+        say()
+        answers.print_top_classes(scores, sources, labels, top)
+    say()
+    reporting.print_totals(report)
+    reporting.print_float_advice(report, model)
+    _write_profiles(model, steps, trace, plot)
+    if wave_layer and not any(
+        _has_own_cycles(each, options["wave_layer"]) for each in report["layers"]
+    ):
+        raise BadInput(
+            f"no waveform was written, as {wave_layer!r} is fused into a layer beside it. "
+            "Name one that has cycles in the table."
+        )
+
+
+def _has_own_cycles(layer: dict[str, Any], name: str) -> bool:
+    return layer["name"] == name and layer["cycles"] is not None
+
+
+def _check_instruments(
+    target: Target, plot: Path | None, wave: Path | None, wave_layer: str | None, is_spread: bool
+) -> None:
+    if wave_layer and not wave:
+        raise click.UsageError("--wave-layer needs --wave, the file to write.")
+    if wave and (target.backend != "rtl" or is_spread):
+        raise click.UsageError("--wave needs --backend rtl, in one process.")
+    if is_spread and target.backend == "board":
+        raise click.UsageError("--jobs cannot share one board.")
+    if is_spread:
+        require_extra("cluster", "distributed")
+    if plot and target.backend == "cpu":
+        raise click.UsageError("--plot draws cycles, which --backend cpu does not have.")
+    if plot:
+        from systoflow_systolic.profiling.plots import check_format
+
+        with bad_input(plot):
+            check_format(plot)
+
+
+def _wave_layer(model: Model, target: Target, planned: RunMetadata, name: str | None) -> str | None:
+    """The layer on the accelerator whose waveform `name` asks for."""
+    if not planned.programs:
+        raise BadInput("--wave has nothing to record: no layer runs on the accelerator")
+    if name is None:
+        return None
+    names = select_layers(model, [name])
+    if len(names) > 1:
+        raise BadInput(f"--wave-layer takes one layer, and {name!r} matches {len(names)}")
+    layer = next(layer for layer in target.census(model, planned) if layer.name == names[0])
+    if not layer.is_offloaded:
+        raise BadInput(f"--wave-layer {layer.name!r} runs on the CPU: {layer.reason}")
+    return layer.merged_into or layer.name
+
+
+def _write_profiles(
+    model: Model, steps: list[RunMetadata], trace: Path | None, plot: Path | None
+) -> None:
+    if trace:
+        from systoflow_systolic.profiling.trace import write_trace
+
+        write_trace(trace, steps)
+    if plot:
+        from systoflow_systolic.profiling.plots import write_plot
+
+        if not (records := [record for step in steps for record in step.device_records]):
+            raise BadInput("--plot has nothing to draw: no layer ran on the accelerator")
+        write_plot(plot, records, model.path.name)
