@@ -1,3 +1,81 @@
 """`tf.nn`: the ops that neural networks are made of."""
 
-from systoflow.ops import activations, convolution, pooling  # noqa: F401
+from systoflow.ops.activations import (
+    bias_add,
+    elu,
+    leaky_relu,
+    log_softmax,
+    relu,
+    relu6,
+    selu,
+    softmax,
+    softplus,
+    softsign,
+    swish,
+)
+from systoflow.ops.convolution import conv1d, conv2d, conv2d_transpose, depthwise_conv2d
+from systoflow.ops.cross_entropy import (
+    sigmoid_cross_entropy_with_logits,
+    softmax_cross_entropy_with_logits,
+    softmax_cross_entropy_with_logits_v2,
+    sparse_softmax_cross_entropy_with_logits,
+    weighted_cross_entropy_with_logits,
+)
+from systoflow.ops.functions import sigmoid, tanh
+from systoflow.ops.gathering import top_k
+from systoflow.ops.network import (
+    batch_normalization,
+    dropout,
+    embedding_lookup,
+    in_top_k,
+    l2_loss,
+    l2_normalize,
+    local_response_normalization,
+    moments,
+    xw_plus_b,
+)
+from systoflow.ops.pooling import avg_pool1d, avg_pool2d, max_pool1d, max_pool2d
+
+avg_pool, max_pool, lrn = avg_pool2d, max_pool2d, local_response_normalization
+
+__all__ = [
+    "avg_pool",
+    "avg_pool1d",
+    "avg_pool2d",
+    "batch_normalization",
+    "bias_add",
+    "conv1d",
+    "conv2d",
+    "conv2d_transpose",
+    "depthwise_conv2d",
+    "dropout",
+    "elu",
+    "embedding_lookup",
+    "in_top_k",
+    "l2_loss",
+    "l2_normalize",
+    "leaky_relu",
+    "local_response_normalization",
+    "log_softmax",
+    "lrn",
+    "max_pool",
+    "max_pool1d",
+    "max_pool2d",
+    "moments",
+    "relu",
+    "relu6",
+    "selu",
+    "sigmoid",
+    "sigmoid_cross_entropy_with_logits",
+    "softmax",
+    "softmax_cross_entropy_with_logits",
+    "softmax_cross_entropy_with_logits_v2",
+    "softplus",
+    "softsign",
+    "sparse_softmax_cross_entropy_with_logits",
+    "swish",
+    "tanh",
+    "top_k",
+    "weighted_cross_entropy_with_logits",
+    "xw_plus_b",
+]

@@ -42,14 +42,14 @@ class Stream:
 
     def __init__(self, seeds: tuple[int, int] | None) -> None:
         self._seeds = seeds
-        self._unseeded = np.random.default_rng()
         self._spent = 0
         self._lock = threading.Lock()
 
     def reserve(self, outputs: int) -> Blocks:
         """Set aside enough counters for `outputs` numbers; they are counted from zero."""
         if self._seeds is None:
-            return lambda at: self._unseeded.integers(1 << 32, size=(*at.shape, 4), dtype=np.uint32)
+            draw = np.random.default_rng().integers
+            return lambda at: draw(1 << 32, size=(*at.shape, 4), dtype=np.uint32)
         key, stream = self._seeds
         with self._lock:
             first = self._spent

@@ -1,0 +1,87 @@
+"""Ops that check or show values as a step runs."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from systoflow import errors
+from systoflow.framework import Array, KernelContext, Operation, Spec, Tensor, define_op
+from systoflow.ops.rules import BOOLS, FLOATS, element_type
+
+__all__ = ["Assert", "Print", "check_numerics"]
+
+
+def _show(values: Sequence[Any], limit: int) -> str:
+    def show(value: Any) -> str:
+        items = np.ravel(value)
+        shown = items if limit < 0 else items[:limit]
+        words = [x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in shown]
+        return f"[{' '.join(words)}{'...' * (len(shown) < len(items))}]"
+
+    return "".join(map(show, values))
+
+
+def _check_numerics(x: Array, *, message: str) -> Array:
+    if not np.isfinite(x).all():
+        found = "NaN" if np.isnan(x).any() else "Inf"
+        raise errors.InvalidArgumentError(f"{message} : Tensor had {found} values")
+    return x
+
+
+def _assert_spec(condition: Spec, *data: Spec, limit: int) -> tuple[()]:
+    element_type(BOOLS, condition)
+    return ()
+
+
+def _assert(context: KernelContext, condition: Array, *data: Array, limit: int) -> None:
+    if not condition.all():
+        raise errors.InvalidArgumentError(f"assertion failed: {_show(data, limit)}")
+
+
+def _print(context: KernelContext, x: Array, *data: Array, message: str, limit: int) -> Array:
+    print(message + _show(data, limit), file=sys.stderr)
+    return x
+
+
+CHECK_NUMERICS = define_op(
+    "CheckNumerics",
+    infer=lambda x, *, message: Spec(element_type(FLOATS, x), x.shape),
+    cpu=_check_numerics,
+    gradient=lambda op, dy: [check_numerics(dy, f"the gradient of {op.attrs['message']}")],
+)
+ASSERT = define_op("Assert", infer=_assert_spec, cpu=_assert, stateful=True)
+PRINT = define_op(
+    "Print",
+    infer=lambda x, *data, **_: x,
+    cpu=_print,
+    gradient=lambda op, dy: [dy, *[None] * (len(op.inputs) - 1)],
+    stateful=True,
+)
+
+
+def check_numerics(tensor: Any, message: str, name: str | None = None) -> Tensor:
+    """`tensor`; but NaN or infinity in it, or in its gradient, is an `InvalidArgumentError`."""
+    return CHECK_NUMERICS(tensor, message=message, name=name)
+
+
+def Assert(
+    condition: Any, data: Sequence[Any], summarize: int | None = None, name: str | None = None
+) -> Operation:
+    """An op that fails unless `condition` holds, and then shows the start of each of `data`."""
+    return ASSERT.operation(condition, *data, limit=summarize or 3, name=name)
+
+
+def Print(
+    input_: Any,
+    data: Sequence[Any],
+    message: str | None = None,
+    *,
+    summarize: int | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """`input_`; and whenever it is computed, the start of each of `data` goes to standard error."""
+    return PRINT(input_, *data, message=message or "", limit=summarize or 3, name=name)

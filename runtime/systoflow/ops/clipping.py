@@ -1,0 +1,53 @@
+"""Limits on values and on norms, mostly for gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import systoflow as tf
+from systoflow.framework import Tensor, convert_to_tensor
+from systoflow.ops.sparse import IndexedSlices
+
+__all__ = ["clip_by_global_norm", "clip_by_norm", "clip_by_value", "global_norm"]
+
+
+def _values(x: Any) -> Tensor:
+    return x.values if isinstance(x, IndexedSlices) else convert_to_tensor(x)
+
+
+def _like(x: Any, values: Tensor) -> Any:
+    return x.with_values(values) if isinstance(x, IndexedSlices) else values
+
+
+def clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any, name: str | None = None) -> Any:
+    below_max = tf.minimum(_values(t), clip_value_max)
+    return _like(t, tf.maximum(below_max, clip_value_min, name or "clip_by_value"))
+
+
+def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: str | None = None) -> Any:
+    """`t`, scaled down if its Euclidean norm over `axes` is above `clip_norm`."""
+    values = _values(t)
+    squares = tf.reduce_sum(values * values, axes, keepdims=True)
+    limit = tf.cast(clip_norm, values.dtype)
+    # The limit goes under the root, whose slope is infinite at a norm of zero.
+    norm = tf.sqrt(tf.maximum(squares, limit * limit))
+    return _like(t, tf.realdiv(values * limit, norm, name or "clip_by_norm"))
+
+
+def global_norm(t_list: Sequence[Any], name: str | None = None) -> Tensor:
+    """The Euclidean norm of all the tensors together. None counts for nothing."""
+    squares = [tf.reduce_sum(tf.square(_values(t))) for t in t_list if t is not None]
+    return tf.sqrt(tf.add_n(squares), name or "global_norm")
+
+
+def clip_by_global_norm(
+    t_list: Sequence[Any], clip_norm: Any, use_norm: Any = None, name: str | None = None
+) -> tuple[list[Any], Tensor]:
+    """The tensors, scaled alike so that their global norm is at most `clip_norm`; and that norm
+    as it was. If it is not finite, every value becomes NaN."""
+    tensors = list(t_list)
+    with tf.name_scope(name, "clip_by_global_norm", tensors):
+        norm = global_norm(tensors) if use_norm is None else convert_to_tensor(use_norm)
+        scale = tf.minimum(clip_norm / norm, 1) + (norm - norm)
+        return [None if t is None else _like(t, _values(t) * scale) for t in tensors], norm

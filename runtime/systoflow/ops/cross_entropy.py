@@ -1,0 +1,126 @@
+"""Cross-entropies, computed from logits so that they stay finite."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import systoflow as tf
+from systoflow.framework import (
+    Array,
+    Operation,
+    Spec,
+    Tensor,
+    broadcast_shapes,
+    convert_alike,
+    convert_to_tensor,
+    define_op,
+    merge_shapes,
+)
+from systoflow.ops.activations import LOG_SOFTMAX, log_softmax, softmax, softplus
+from systoflow.ops.broadcasting import unbroadcast
+from systoflow.ops.gathering import check_indices
+from systoflow.ops.rules import FLOATS, INTEGERS, either, element_type, replace_axis
+
+
+def _dense_spec(logits: Spec, labels: Spec, *, axis: int) -> Spec:
+    shape = broadcast_shapes(logits.shape, labels.shape)
+    return Spec(element_type(FLOATS, logits, labels), replace_axis(shape, axis))
+
+
+def _dense(logits: Array, labels: Array, *, axis: int) -> Any:
+    return np.add.reduce(labels * -LOG_SOFTMAX.cpu(logits, axis=axis), axis)
+
+
+def _dense_gradient(op: Operation, dy: Tensor) -> list[Tensor]:
+    logits, labels = op.inputs
+    axis = op.attrs["axis"]
+    dy = tf.expand_dims(dy, axis)
+    # As in TensorFlow, this takes each row of labels to sum to 1.
+    to_logits = dy * (softmax(logits, axis) - labels)
+    to_labels = dy * -log_softmax(logits, axis)
+    return [unbroadcast(to_logits, logits, labels), unbroadcast(to_labels, labels, logits)]
+
+
+def _sparse_spec(logits: Spec, labels: Spec) -> Spec:
+    element_type(INTEGERS, labels)
+    try:
+        shape = merge_shapes(replace_axis(logits.shape, -1), labels.shape)
+    except ValueError:
+        raise ValueError(_mismatch(logits, labels)) from None
+    return Spec(element_type(FLOATS, logits), shape)
+
+
+def _mismatch(logits: Spec | Array, labels: Spec | Array) -> str:
+    return f"logits of shape {logits.shape} need one class number a row, got shape {labels.shape}"
+
+
+def _label_positions(logits: Array, labels: Array) -> Any:
+    """Where each row's class lies among the flattened logits."""
+    if not logits.ndim or logits.shape[:-1] != labels.shape:
+        raise ValueError(_mismatch(logits, labels))
+    classes = logits.shape[-1]
+    starts = np.arange(labels.size).reshape(labels.shape) * classes
+    return starts + check_indices(labels, classes)
+
+
+def _sparse(logits: Array, labels: Array) -> Any:
+    positions = _label_positions(logits, labels)
+    return 0 - LOG_SOFTMAX.cpu(logits, axis=-1).take(positions)
+
+
+def _sparse_gradient(op: Operation, dy: Tensor) -> list[Tensor | None]:
+    logits, labels = op.inputs
+    classes = logits.shape[-1] or tf.shape(logits)[-1]
+    error = softmax(logits) - tf.one_hot(labels, classes, dtype=logits.dtype)
+    return [tf.expand_dims(dy, -1) * error, None]
+
+
+SOFTMAX_CROSS_ENTROPY = define_op(
+    "SoftmaxCrossEntropyWithLogits", infer=_dense_spec, cpu=_dense, gradient=_dense_gradient
+)
+SPARSE_SOFTMAX_CROSS_ENTROPY = define_op(
+    "SparseSoftmaxCrossEntropyWithLogits",
+    infer=_sparse_spec,
+    cpu=_sparse,
+    gradient=_sparse_gradient,
+)
+
+
+def softmax_cross_entropy_with_logits_v2(
+    labels: Any, logits: Any, axis: Any = None, name: str | None = None, dim: Any = None
+) -> Tensor:
+    """The loss of each row of logits against a distribution over the classes."""
+    logits = convert_to_tensor(logits)
+    labels = tf.cast(convert_to_tensor(labels, dtype_hint=logits.dtype), logits.dtype)
+    return SOFTMAX_CROSS_ENTROPY(logits, labels, axis=either(axis, dim, -1), name=name)
+
+
+def softmax_cross_entropy_with_logits(
+    labels: Any, logits: Any, dim: Any = None, name: str | None = None, axis: Any = None
+) -> Tensor:
+    """As `softmax_cross_entropy_with_logits_v2`, but no gradient reaches the labels."""
+    return softmax_cross_entropy_with_logits_v2(tf.stop_gradient(labels), logits, axis, name, dim)
+
+
+def sparse_softmax_cross_entropy_with_logits(
+    labels: Any, logits: Any, name: str | None = None
+) -> Tensor:
+    """The loss of each row of logits against a class number, which must be in range."""
+    return SPARSE_SOFTMAX_CROSS_ENTROPY(logits, labels, name=name)
+
+
+def weighted_cross_entropy_with_logits(
+    labels: Any, logits: Any, pos_weight: Any, name: str | None = None
+) -> Tensor:
+    """The loss of each logit as a yes or no, with a yes counting `pos_weight` times."""
+    logits, labels = convert_alike(logits, labels)
+    logits.shape.assert_is_compatible_with(labels.shape)
+    yes, no = labels * softplus(-logits), (1 - labels) * softplus(logits)
+    return tf.add(pos_weight * yes, no, name or "logistic_loss")
+
+
+def sigmoid_cross_entropy_with_logits(labels: Any, logits: Any, name: str | None = None) -> Tensor:
+    """The loss of each logit as a yes or no."""
+    return weighted_cross_entropy_with_logits(labels, logits, 1, name)

@@ -1,0 +1,211 @@
+"""Random ops, and the seeds that make them repeatable."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import systoflow as tf
+from systoflow.framework import (
+    Array,
+    DType,
+    Graph,
+    KernelContext,
+    OpDef,
+    Spec,
+    Tensor,
+    as_dtype,
+    convert_to_tensor,
+    define_op,
+    dtypes,
+    get_default_graph,
+    name_scope,
+)
+from systoflow.ops import philox
+from systoflow.ops.rules import (
+    FLOATS,
+    INTEGERS,
+    element_type,
+    index_tensor,
+    not_differentiable,
+    requested_shape,
+    with_rank,
+)
+
+__all__ = [
+    "multinomial",
+    "random_normal",
+    "random_shuffle",
+    "random_uniform",
+    "set_random_seed",
+    "truncated_normal",
+]
+
+Seeds = tuple[int, int] | None
+
+# TensorFlow's choices, so that its seeds give its numbers.
+_DEFAULT_GRAPH_SEED = 87654321
+_SEED_MODULUS = 2**31 - 1
+
+
+def set_random_seed(seed: int | None) -> None:
+    """Make the default graph's random ops repeatable: each new session draws the same numbers."""
+    graph = get_default_graph().outermost()
+    graph.seed = seed
+    if graph.is_eager:
+        _uses_of_seeds(graph).clear()
+
+
+def _uses_of_seeds(graph: Graph) -> Counter[int | None]:
+    holder = graph.get_collection_ref(_uses_of_seeds)
+    if not holder:
+        holder.append(Counter())
+    uses: Counter[int | None] = holder[0]
+    return uses
+
+
+def _seed_attrs(seed: int | None) -> dict[str, Any]:
+    graph = get_default_graph()
+    owner = graph.outermost()
+    if owner.seed is None and seed is None:
+        return {"seeds": None, "once": True}
+    uses = _uses_of_seeds(owner)
+    uses[seed] += 1
+    key = int(_DEFAULT_GRAPH_SEED if owner.seed is None else owner.seed) % _SEED_MODULUS
+    stream = _SEED_MODULUS + 1 if seed is None else int(seed) % _SEED_MODULUS
+    if key == stream == 0:
+        stream = _SEED_MODULUS
+    # An op with no seed of its own gets a stream to itself. So does each call in eager mode, where
+    # an op runs only once and has no later runs to go on to.
+    if seed is None or graph.is_eager:
+        stream += (uses[seed] - 1) << 32
+    return {"seeds": (key, stream), "once": graph.is_eager}
+
+
+def _blocks(context: KernelContext, count: int, seeds: Seeds, once: bool) -> philox.Blocks:
+    if once:
+        return philox.Stream(seeds).reserve(count)
+    key = "random", context.node.name, seeds
+    return context.session_resources.get_or_create(key, lambda: philox.Stream(seeds)).reserve(count)
+
+
+def _count(shape: Array) -> int:
+    if shape.ndim != 1 or (shape < 0).any():
+        raise ValueError(f"expected a vector of sizes, got {shape.tolist()}")
+    return int(shape.prod())
+
+
+def _floats_op(type: str, draw: Callable[[philox.Blocks, int, np.dtype[Any]], Array]) -> OpDef:
+    def infer(shape: Spec, *, dtype: DType, **_: Any) -> Spec:
+        return Spec(element_type(FLOATS, Spec(dtype, ())), requested_shape(shape))
+
+    def cpu(context: KernelContext, shape: Array, *, dtype: DType, **seeds: Any) -> Array:
+        count = _count(shape)
+        return draw(_blocks(context, count, **seeds), count, dtype.numpy).reshape(shape.tolist())
+
+    return define_op(type, infer=infer, cpu=cpu, gradient=not_differentiable, stateful=True)
+
+
+def _integers_spec(shape: Spec, low: Spec, high: Spec, **_: Any) -> Spec:
+    with_rank(low, 0, "minval")
+    with_rank(high, 0, "maxval")
+    return Spec(element_type(INTEGERS, low, high), requested_shape(shape))
+
+
+def _integers(context: KernelContext, shape: Array, low: Array, high: Array, **seeds: Any) -> Any:
+    if low >= high:
+        raise ValueError(f"minval must be below maxval, got {low} and {high}")
+    count = _count(shape)
+    offsets = philox.below(_blocks(context, count, **seeds), count, low.dtype, int(high) - int(low))
+    return low + offsets.astype(low.dtype).reshape(shape.tolist())
+
+
+def _permutation(context: KernelContext, size: Array, **seeds: Any) -> Array:
+    """Fisher and Yates's shuffle."""
+    order, swaps = list(range(int(size))), max(int(size) - 1, 0)
+    words = philox.below(_blocks(context, swaps, **seeds), swaps, np.dtype(np.uint32), 2**32 - 1)
+    for place, word in enumerate(words.tolist()):
+        other = place + word % (len(order) - place)
+        order[place], order[other] = order[other], order[place]
+    return np.array(order, np.int32)
+
+
+RANDOM_UNIFORM = _floats_op("RandomUniform", philox.uniform)
+RANDOM_NORMAL = _floats_op("RandomStandardNormal", philox.normal)
+TRUNCATED_NORMAL = _floats_op("TruncatedNormal", philox.truncated_normal)
+RANDOM_INTEGERS = define_op("RandomUniformInt", infer=_integers_spec, cpu=_integers, stateful=True)
+RANDOM_PERMUTATION = define_op(
+    "RandomPermutation",
+    infer=lambda size, **_: Spec(dtypes.int32, (None if size.value is None else int(size.value),)),
+    cpu=_permutation,
+    stateful=True,
+)
+
+
+def random_uniform(
+    shape: Any,
+    minval: Any = 0,
+    maxval: Any = None,
+    dtype: Any = dtypes.float32,
+    seed: int | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Values in [minval, maxval). For floats, `maxval` is 1 by default."""
+    dtype = as_dtype(dtype)
+    if maxval is None and dtype.is_integer:
+        raise ValueError("random integers need a maxval")
+    with name_scope(name, "random_uniform", [shape, minval, maxval]) as scope:
+        low = convert_to_tensor(minval, dtype)
+        high = convert_to_tensor(1 if maxval is None else maxval, dtype)
+        if dtype.is_integer:
+            return RANDOM_INTEGERS(index_tensor(shape), low, high, name=scope, **_seed_attrs(seed))
+        units = RANDOM_UNIFORM(index_tensor(shape), dtype=dtype, **_seed_attrs(seed))
+        return tf.add(units * (high - low), low, name=scope)
+
+
+def _normal_function(op: OpDef, default_name: str) -> Callable[..., Tensor]:
+    def normal(
+        shape: Any,
+        mean: Any = 0.0,
+        stddev: Any = 1.0,
+        dtype: Any = dtypes.float32,
+        seed: int | None = None,
+        name: str | None = None,
+    ) -> Tensor:
+        """Normal values. If truncated, those beyond two deviations are drawn again."""
+        with name_scope(name, default_name, [shape, mean, stddev]) as scope:
+            units = op(index_tensor(shape), dtype=as_dtype(dtype), **_seed_attrs(seed))
+            return tf.add(units * stddev, mean, name=scope)
+
+    return normal
+
+
+random_normal = _normal_function(RANDOM_NORMAL, "random_normal")
+truncated_normal = _normal_function(TRUNCATED_NORMAL, "truncated_normal")
+
+
+def random_shuffle(value: Any, seed: int | None = None, name: str | None = None) -> Tensor:
+    """The rows of `value` in a random order."""
+    with name_scope(name, "RandomShuffle", [value]) as scope:
+        value = convert_to_tensor(value)
+        order = RANDOM_PERMUTATION(tf.shape(value)[0], **_seed_attrs(seed))
+        return tf.gather(value, order, name=scope)
+
+
+def multinomial(
+    logits: Any,
+    num_samples: Any,
+    seed: int | None = None,
+    name: str | None = None,
+    output_dtype: Any = None,
+) -> Tensor:
+    """For each row of unnormalised log-probabilities, `num_samples` class numbers."""
+    with name_scope(name, "multinomial", [logits]):
+        logits = tf.cast(tf.ensure_shape(logits, [None, None]), dtypes.float64)
+        bounds = tf.cumsum(tf.exp(logits - tf.reduce_max(logits, 1, keepdims=True)), 1)
+        draws = random_uniform([tf.shape(logits)[0], num_samples], dtype=logits.dtype, seed=seed)
+        passed = bounds[:, None, :] <= (draws * bounds[:, -1:])[:, :, None]
+        return tf.count_nonzero(passed, 2, dtype=output_dtype or dtypes.int64)

@@ -1,0 +1,1 @@
+"""What lasts from one step to the next: variables, queues and accumulators."""

@@ -1,0 +1,271 @@
+"""Variables, and the collections that list them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import systoflow as tf
+from systoflow.framework import (
+    Array,
+    DType,
+    Graph,
+    GraphKeys,
+    Operation,
+    Tensor,
+    TensorLike,
+    TensorShape,
+    as_shape,
+    convert_to_tensor,
+    dtypes,
+    get_default_graph,
+    graph_for,
+    group,
+    init_scope,
+    known_shape,
+    name_scope,
+)
+from systoflow.state import variable_ops as ops
+
+if TYPE_CHECKING:
+    from systoflow.execution.session import Session
+
+__all__ = [
+    "Variable",
+    "global_variables",
+    "global_variables_initializer",
+    "initialize_all_variables",
+    "local_variables",
+    "local_variables_initializer",
+    "report_uninitialized_variables",
+    "trainable_variables",
+    "variables_initializer",
+]
+
+
+class Variable(TensorLike):
+    """A tensor whose value a session keeps between steps.
+
+    `initial_value` may be a function, which is called outside any `cond` or `while_loop`. It may
+    use other variables: it sees their initial values if they have none yet. Without
+    `validate_shape`, or with an open `shape`, later values may have other sizes. `constraint` is
+    applied to the value after each of an optimiser's updates.
+    """
+
+    def __init__(
+        self,
+        initial_value: Any = None,
+        trainable: bool | None = None,
+        collections: Iterable[str] | None = None,
+        validate_shape: bool = True,
+        name: str | None = None,
+        dtype: Any = None,
+        constraint: Callable[[Tensor], Tensor] | None = None,
+        use_resource: bool | None = None,
+        shape: Any = None,
+    ) -> None:
+        if initial_value is None:
+            raise ValueError("a variable needs an initial_value")
+        if isinstance(collections, str):
+            raise ValueError(f"collections must be a list of names, got {collections!r}")
+        self.trainable = trainable is None or bool(trainable)
+        self.constraint = constraint
+        owner = graph_for([initial_value])
+        with owner.as_default(), init_scope(), name_scope(name or "Variable") as scope:
+            self.initial_value = _initial_tensor(initial_value, dtype)
+            sizes = self.initial_value.spec.shape if validate_shape else None
+            if shape is not None:
+                sizes = as_shape(shape)
+            elif validate_shape and known_shape(sizes) is None:
+                raise ValueError(
+                    f"the initial value of {scope[:-1]!r} has shape {self.initial_value.shape}, "
+                    "which must be fully known unless validate_shape=False"
+                )
+            self._declare((scope[:-1], self.initial_value.dtype, sizes))
+        if not self.graph.is_eager:
+            keys = [GraphKeys.GLOBAL_VARIABLES] if collections is None else list(collections)
+            keys += [GraphKeys.TRAINABLE_VARIABLES] * self.trainable
+            self.graph.add_to_collections(keys, self)
+
+    def _declare(self, variable: ops.Declaration) -> None:
+        graph, name = get_default_graph(), variable[0]
+        with graph.scoped(devices=(), colocate_with=None):
+            self._handle = ops.HANDLE(variable=variable, name="handle")
+        if graph.is_eager:  # Reads run at once, so the value must be there first.
+            ops.assign(self._handle, self.initial_value)
+        self._value = ops.VARIABLE(self._handle, variable=variable, name=f"{name}/")
+        # Device functions are asked about the variable once, and its handle follows.
+        self._handle.op.device = self.op.device
+        self._handle.op.colocation = self.op.colocation = self.op.colocation or name
+        self.initializer = ops.assign(self, _with_initialized_values(self.initial_value)).op
+
+    @property
+    def op(self) -> Operation:
+        return self._value.op
+
+    @property
+    def name(self) -> str:
+        return self._value.name
+
+    @property
+    def graph(self) -> Graph:
+        return self._value.graph
+
+    @property
+    def device(self) -> str:
+        return self._value.device
+
+    @property
+    def dtype(self) -> DType:
+        return self._value.dtype
+
+    @property
+    def shape(self) -> TensorShape:
+        return self._value.shape
+
+    def get_shape(self) -> TensorShape:
+        return self.shape
+
+    def set_shape(self, shape: Any) -> None:
+        self._value.set_shape(shape)
+
+    def anchor(self) -> Tensor:
+        return self._handle
+
+    def fetch_target(self) -> Tensor:
+        return self._value
+
+    def as_tensor(self) -> Tensor:
+        """One read a step serves every use, except those that must happen at a certain point."""
+        scope = self.graph.scope
+        if self.graph.is_eager or scope.control or scope.body is not None:
+            return self.read_value()
+        return self._value
+
+    value = as_tensor
+
+    def read_value(self) -> Tensor:
+        """The value, read anew once the current control dependencies have run."""
+        with ops.beside(self, "read") as scope:
+            value = ops.READ_VARIABLE(self._handle, variable=ops.declaration_of(self), name=scope)
+        value.set_shape(self.shape)
+        return value
+
+    def initialized_value(self) -> Tensor:
+        """The value, or the initial value if there is none yet."""
+        return self.read_value() if self.graph.is_eager else _initialized_value(self.op)
+
+    def assign(self, value: Any, use_locking: bool = False, name: str | None = None) -> Tensor:
+        return ops.assign(self, value, name=name)
+
+    def assign_add(self, delta: Any, use_locking: bool = False, name: str | None = None) -> Tensor:
+        return ops.assign_add(self, delta, name=name)
+
+    def assign_sub(self, delta: Any, use_locking: bool = False, name: str | None = None) -> Tensor:
+        return ops.assign_sub(self, delta, name=name)
+
+    def eval(self, session: Session | None = None) -> Any:
+        return self._value.eval(session=session)
+
+    def load(self, value: Any, session: Session | None = None) -> None:
+        """Set the value in a session, without adding to the graph."""
+        if self.graph.is_eager:
+            self.assign(value)
+        else:
+            self.initializer.run({self.initializer.inputs[0]: value}, session)
+
+    def numpy(self) -> Any:
+        """The value, in eager mode."""
+        return self.as_tensor().numpy()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.numpy(), dtype)
+
+    def __bool__(self) -> bool:
+        return not self.graph.is_eager or bool(self.as_tensor())
+
+    def __repr__(self) -> str:
+        return f"<tf.Variable {self.name!r} shape={self.shape} dtype={self.dtype}>"
+
+
+def _initial_tensor(initial_value: Any, dtype: Any) -> Tensor:
+    value = initial_value() if callable(initial_value) else initial_value
+    tensor = convert_to_tensor(value, dtype, "initial_value")
+    if tensor.op.body is not None:
+        raise ValueError(
+            "a variable's initial value cannot be made inside a cond or while_loop: "
+            "pass a function that makes it"
+        )
+    return tensor
+
+
+def _initialized_value(read: Operation) -> Tensor:
+    variable = read.attrs["variable"]
+    initializer = read.graph.get_operation_by_name(f"{variable[0]}/Assign")
+    with read.graph.as_default(), init_scope(), ops.beside(read.inputs[0], "initialized") as scope:
+        return ops.INITIALIZED_VALUE(initializer.inputs[0], variable=variable, name=scope)
+
+
+def _with_initialized_values(result: Tensor) -> Tensor:
+    """A copy of the ops behind `result`, in which variables that have no value yet use their own
+    initial values. So one step can initialise all variables, on whatever devices."""
+    if get_default_graph().is_eager:
+        return result
+    behind, pending = set(), [result.op]
+    while pending:
+        if (op := pending.pop()) not in behind:
+            behind.add(op)
+            pending += [x.op for x in op.inputs if op.definition is not ops.INITIALIZED_VALUE]
+    copies: dict[Tensor, Tensor] = {}
+    for op in sorted(behind, key=lambda op: op.id):
+        if op.definition in (ops.VARIABLE, ops.READ_VARIABLE) and not op.control_inputs:
+            copies[op.outputs[0]] = _initialized_value(op)
+        elif any(x in copies for x in op.inputs):
+            inputs = [copies.get(x, x) for x in op.inputs]
+            copy = op.graph.add_op(op.definition, inputs, op.attrs)
+            copy.control_inputs = op.control_inputs
+            copies.update(zip(op.outputs, copy.outputs, strict=True))
+    return copies.get(result, result)
+
+
+def global_variables(scope: str | None = None) -> list[Variable]:
+    return get_default_graph().get_collection(GraphKeys.GLOBAL_VARIABLES, scope)
+
+
+def local_variables(scope: str | None = None) -> list[Variable]:
+    """The variables that belong to one process, and are left out of checkpoints."""
+    return get_default_graph().get_collection(GraphKeys.LOCAL_VARIABLES, scope)
+
+
+def trainable_variables(scope: str | None = None) -> list[Variable]:
+    return get_default_graph().get_collection(GraphKeys.TRAINABLE_VARIABLES, scope)
+
+
+def variables_initializer(var_list: Iterable[Variable], name: str = "init") -> Operation:
+    return group([v.initializer for v in var_list if not v.graph.is_eager], name=name)
+
+
+def global_variables_initializer() -> Operation:
+    return variables_initializer(global_variables())
+
+
+initialize_all_variables = global_variables_initializer
+
+
+def local_variables_initializer() -> Operation:
+    return variables_initializer(local_variables())
+
+
+def report_uninitialized_variables(
+    var_list: Iterable[Variable] | None = None, name: str = "report_uninitialized_variables"
+) -> Tensor:
+    """A vector of the names of those that have no value; by default, among all variables."""
+    variables = global_variables() + local_variables() if var_list is None else list(var_list)
+    with name_scope(name, values=variables):
+        names = tf.constant([v.op.name for v in variables], dtypes.string)
+        if not variables:
+            return names
+        ready = tf.stack([ops.is_variable_initialized(v) for v in variables])
+        return tf.boolean_mask(names, ~ready)

@@ -1,0 +1,107 @@
+"""One checkpoint on disk: a safetensors file whose metadata holds a version and a checksum."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from systoflow import errors
+from systoflow.atomic import write_atomically
+
+SUFFIX = ".safetensors"
+FORMAT = "systoflow-checkpoint"
+FORMAT_VERSION = 1
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    tensors: dict[str, NDArray[Any]]
+    saved_at: int
+    """Nanoseconds since 1970. It orders checkpoints when their index is lost."""
+
+
+def file_of(prefix: PathLike) -> Path:
+    """The file of the checkpoint that `Saver.save` named `prefix`; the file's name will do too."""
+    path = Path(os.fspath(prefix) + SUFFIX)
+    names_the_file = os.fspath(prefix).endswith(SUFFIX) and os.path.isfile(prefix)
+    return Path(prefix) if names_the_file and not path.exists() else path
+
+
+def write_checkpoint(prefix: PathLike, tensors: Mapping[str, Any]) -> None:
+    # safetensors stores an array's buffer as it lies, whatever its strides.
+    arrays = {name: np.asarray(value, order="C") for name, value in tensors.items()}
+    # It has no type for strings, so those travel in the metadata.
+    strings = {name: _encode(array) for name, array in arrays.items() if array.dtype.kind in "OS"}
+    numbers = {name: array for name, array in arrays.items() if name not in strings}
+    metadata = {
+        "format": FORMAT,
+        "format_version": str(FORMAT_VERSION),
+        "saved_at": str(time.time_ns()),
+        "strings": json.dumps(strings),
+    }
+    metadata["sha256"] = _checksum(numbers, metadata)
+    write_atomically(os.fspath(prefix) + SUFFIX, safetensors.numpy.save(numbers, metadata))
+
+
+def read_checkpoint(prefix: PathLike) -> Checkpoint:
+    """Read and verify a checkpoint. `DataLossError` means that the file is not whole."""
+    path = file_of(prefix)
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = dict(file.metadata() or {})
+            _check_format(path, metadata)
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except FileNotFoundError:
+        raise errors.NotFoundError(f"There is no checkpoint at {path}") from None
+    except (safetensors.SafetensorError, TypeError) as error:
+        raise _damaged(path, f"it is cut short, or is no safetensors file ({error})") from None
+    if metadata.pop("sha256", None) != _checksum(tensors, metadata):
+        raise _damaged(path, "its contents do not match its checksum")
+    strings = {name: _decode(**entry) for name, entry in json.loads(metadata["strings"]).items()}
+    return Checkpoint(tensors | strings, int(metadata["saved_at"]))
+
+
+def _check_format(path: Path, metadata: Mapping[str, str]) -> None:
+    version = metadata.get("format_version", "")
+    if metadata.get("format") != FORMAT or not version.isdecimal():
+        raise _damaged(path, "it does not carry the mark of a systoflow checkpoint")
+    refuse_newer_format(path, int(version), FORMAT_VERSION)
+
+
+def refuse_newer_format(path: Path, version: int, known: int) -> None:
+    if version > known:
+        message = f"{path} has format version {version}, and this systoflow reads up to {known}"
+        raise errors.FailedPreconditionError(f"{message}: upgrade systoflow")
+
+
+def _damaged(path: Path, reason: str) -> errors.DataLossError:
+    return errors.DataLossError(f"Cannot read the checkpoint {path}: {reason}")
+
+
+def _checksum(arrays: Mapping[str, NDArray[Any]], metadata: Mapping[str, str]) -> str:
+    layout = {name: [array.dtype.name, array.shape] for name, array in arrays.items()}
+    digest = hashlib.sha256(json.dumps([metadata, layout], sort_keys=True).encode())
+    for name in sorted(arrays):
+        digest.update(arrays[name].reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
+
+
+def _encode(strings: NDArray[Any]) -> dict[str, Any]:
+    return {"shape": strings.shape, "hex": [bytes(item).hex() for item in strings.flat]}
+
+
+def _decode(shape: list[int], hex: list[str]) -> NDArray[Any]:
+    return np.array([bytes.fromhex(item) for item in hex], object).reshape(shape)

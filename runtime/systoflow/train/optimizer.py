@@ -1,0 +1,255 @@
+"""What all optimisers share: gradients of a loss, slot variables, and one op that updates all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+import systoflow as tf
+from systoflow.framework import (
+    Array,
+    GraphKeys,
+    KernelContext,
+    OpDef,
+    Operation,
+    Spec,
+    Tensor,
+    TensorLike,
+    colocate_with,
+    control_dependencies,
+    convert_to_tensor,
+    define_op,
+    get_default_graph,
+    graph_for,
+    group,
+    init_scope,
+    merge_shapes,
+    name_scope,
+    nest,
+)
+from systoflow.ops.gathering import check_indices
+from systoflow.ops.rules import FLOATS, element_type, with_rank
+from systoflow.ops.sparse import IndexedSlices
+from systoflow.state.variable_ops import Declaration, cell_of, declaration_of, declared_spec
+from systoflow.state.variables import Variable
+
+Rule = Callable[..., Sequence[Array]]
+"""`(variable, *slots, gradient, *hyperparameters) -> (variable, *slots)`, all as new arrays."""
+
+
+def define_update(type: str, rule: Rule) -> OpDef:
+    """An op that applies `rule` atomically, to a whole variable or to the rows of a sparse gradient.
+
+    Its inputs are the gradient, the hyperparameters, and if it is `sparse` the rows' indices.
+    """
+
+    def infer(dx: Spec, *rest: Spec, variables: Sequence[Declaration], sparse: bool) -> tuple[()]:
+        held = declared_spec(variable=variables[0])
+        settings = rest[:-1] if sparse else rest
+        element_type(FLOATS, held, dx, *settings)
+        for setting in settings:
+            with_rank(setting, 0, "a hyperparameter")
+        merge_shapes(held.shape and (None, *held.shape[1:]) if sparse else held.shape, dx.shape)
+        return ()
+
+    def cpu(
+        context: KernelContext,
+        dx: Array,
+        *rest: Array,
+        variables: Sequence[Declaration],
+        sparse: bool,
+    ) -> None:
+        cells = [cell_of(context, variable) for variable in variables]
+        with cells[0].lock:
+            old = [cell.read() for cell in cells]
+            if sparse:
+                new = _on_rows(rule, old, dx, rest[-1], rest[:-1])
+            else:
+                merge_shapes(old[0].shape, dx.shape)
+                new = rule(*old, dx, *rest)
+            for cell, value in zip(cells, new, strict=True):
+                cell.write(value)
+
+    return define_op(type, infer=infer, cpu=cpu, stateful=True)
+
+
+def _on_rows(
+    rule: Rule, old: Sequence[Array], values: Array, indices: Array, settings: Sequence[Array]
+) -> Sequence[Array]:
+    merge_shapes(indices.shape + old[0].shape[1:], values.shape)
+    rows, places = np.unique(check_indices(indices, len(old[0])), return_inverse=True)
+    dx = np.zeros((len(rows), *old[0].shape[1:]), values.dtype)
+    np.add.at(dx, places, values)
+    new = [array.copy() for array in old]
+    for array, part in zip(new, rule(*(a[rows] for a in old), dx, *settings), strict=True):
+        array[rows] = part
+    return new
+
+
+class Optimizer:
+    """The base of the optimisers. A subclass says how to update one variable, in `_update`."""
+
+    GATE_NONE, GATE_OP, GATE_GRAPH = range(3)  # All alike here: an update changes no value read.
+
+    def __init__(self, use_locking: bool, name: str) -> None:
+        self._name = name
+        self._slots: dict[str, dict[Variable, Variable]] = {}
+
+    def get_name(self) -> str:
+        return self._name
+
+    def minimize(
+        self,
+        loss: Any,
+        global_step: Variable | None = None,
+        var_list: Any = None,
+        gate_gradients: int = GATE_OP,
+        aggregation_method: Any = None,
+        colocate_gradients_with_ops: bool = False,
+        name: str | None = None,
+        grad_loss: Any = None,
+    ) -> Operation:
+        """`compute_gradients`, then `apply_gradients`."""
+        pairs = self.compute_gradients(
+            loss,
+            var_list=var_list,
+            colocate_gradients_with_ops=colocate_gradients_with_ops,
+            grad_loss=grad_loss,
+        )
+        return self.apply_gradients(pairs, global_step=global_step, name=name)
+
+    def compute_gradients(
+        self,
+        loss: Any,
+        var_list: Any = None,
+        gate_gradients: int = GATE_OP,
+        aggregation_method: Any = None,
+        colocate_gradients_with_ops: bool = False,
+        grad_loss: Any = None,
+    ) -> list[tuple[Any, Variable]]:
+        """A (gradient, variable) pair for each of `var_list`, or for each trainable variable.
+
+        The gradient is None where the loss does not depend on the variable. In eager mode `loss`
+        is a function that computes it.
+        """
+        variables = None if var_list is None else nest.flatten(var_list)
+        if callable(loss):
+            with tf.GradientTape() as tape:
+                tape.watch(variables or [])
+                value = loss()
+            variables = list(tape.watched_variables()) if variables is None else variables
+            return list(zip(tape.gradient(value, variables, grad_loss), variables, strict=True))
+        loss = convert_to_tensor(loss)
+        if not loss.dtype.is_floating:
+            raise ValueError(f"a loss must be a float, got {loss!r}")
+        if variables is None:
+            variables = loss.graph.get_collection(GraphKeys.TRAINABLE_VARIABLES)
+        if not variables:
+            raise ValueError("No variables to optimize")
+        found = tf.gradients(
+            loss, variables, grad_loss, colocate_gradients_with_ops=colocate_gradients_with_ops
+        )
+        return list(zip(found, variables, strict=True))
+
+    def apply_gradients(
+        self,
+        grads_and_vars: Iterable[tuple[Any, Variable]],
+        global_step: Variable | None = None,
+        name: str | None = None,
+    ) -> Operation:
+        """An op that updates each variable that has a gradient, then adds 1 to `global_step`."""
+        pairs = _with_gradients(list(grads_and_vars))
+        variables = [variable for _, variable in pairs]
+        with graph_for(variables).as_default():
+            with init_scope():
+                self._create_slots(variables)
+            with name_scope(name, self._name) as scope:
+                updates = [self._update_and_constrain(dx, variable) for dx, variable in pairs]
+                with control_dependencies(updates):
+                    last = self._finish()
+                if global_step is None:
+                    done = group(updates, last, name=scope)
+                else:
+                    with control_dependencies([*updates, *last]):
+                        done = tf.assign_add(global_step, 1, name=scope).op
+            if not done.graph.is_eager:
+                done.graph.add_to_collection(GraphKeys.TRAIN_OP, done)
+            return done
+
+    def get_slot(self, var: Variable, name: str) -> Variable | None:
+        """The state of this name that the optimiser keeps for `var`, such as "momentum"."""
+        return self._slots.get(name, {}).get(var)
+
+    def get_slot_names(self) -> list[str]:
+        return sorted(self._slots)
+
+    def variables(self) -> list[Variable]:
+        """All the optimiser's own state, by name."""
+        slots = [slot for by_variable in self._slots.values() for slot in by_variable.values()]
+        return sorted(slots, key=lambda slot: slot.name)
+
+    def _update_and_constrain(self, dx: Any, variable: Variable) -> Operation:
+        with name_scope(f"update_{variable.op.name}"), colocate_with(variable):
+            update = self._update(dx, variable)
+            if variable.constraint is None:
+                return update
+            with control_dependencies([update]):
+                return variable.assign(variable.constraint(variable.read_value())).op
+
+    def _create_slots(self, variables: Sequence[Variable]) -> None:
+        """Make the state that `_update` needs for these variables, unless it exists."""
+
+    def _update(self, dx: Tensor | IndexedSlices, variable: Variable) -> Operation:
+        raise NotImplementedError
+
+    def _finish(self) -> list[Any]:
+        """Ops to run once a step, after every variable's update."""
+        return []
+
+    def _add_slot(self, name: str, variable: Variable, value: float = 0.0) -> None:
+        slots = self._slots.setdefault(name, {})
+        if variable in slots:
+            return
+        with get_default_graph().name_scope(None), colocate_with(variable):
+            is_known = variable.shape.is_fully_defined()
+            slots[variable] = Variable(
+                lambda: tf.fill(
+                    tf.shape(variable if is_known else variable.initialized_value()),
+                    tf.constant(value, variable.dtype),
+                ),
+                trainable=False,
+                validate_shape=is_known,
+                name=f"{variable.op.name}/{self._name}",
+            )
+
+    def _apply(
+        self, op: OpDef, dx: Any, variable: Variable, slots: Sequence[str], *settings: Any
+    ) -> Operation:
+        """Apply an op from `define_update`. A setting may be a number, a tensor or a function."""
+        values = [setting() if callable(setting) else setting for setting in settings]
+        inputs = [
+            tf.cast(x, variable.dtype)
+            if isinstance(x, TensorLike)
+            else tf.constant(x, variable.dtype)
+            for x in values
+        ]
+        state = tuple(map(declaration_of, [variable, *(self._slots[s][variable] for s in slots)]))
+        if isinstance(dx, IndexedSlices):
+            return op.operation(dx.values, *inputs, dx.indices, variables=state, sparse=True)
+        dx = convert_to_tensor(dx, variable.dtype)
+        return op.operation(dx, *inputs, variables=state, sparse=False)
+
+
+def _with_gradients(pairs: Sequence[tuple[Any, Any]]) -> list[tuple[Any, Variable]]:
+    for _, variable in pairs:
+        if not isinstance(variable, Variable):
+            raise TypeError(
+                f"expected (gradient, variable) pairs, got {variable!r:.80} as variable"
+            )
+    kept = [(dx, variable) for dx, variable in pairs if dx is not None]
+    if not kept:
+        names = [variable.name for _, variable in pairs]
+        raise ValueError(f"No gradients provided for any variable: the loss uses none of {names}")
+    return kept

@@ -1,0 +1,186 @@
+"""Gradient descent, momentum, Adagrad, RMSProp and Adam, with TensorFlow's formulas."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import systoflow as tf
+from systoflow.framework import Array, Graph, Operation, colocate_with, get_default_graph
+from systoflow.state.variables import Variable
+from systoflow.train.optimizer import Optimizer, define_update
+
+Arrays = Sequence[Array]
+
+
+def _descend(x: Array, dx: Array, rate: Array) -> Arrays:
+    new = dx * -rate
+    new += x  # In place: this is most of the memory traffic of a small model's step.
+    return [new]
+
+
+def _momentum(x: Array, velocity: Array, dx: Array, rate: Array, momentum: Array) -> Arrays:
+    velocity = velocity * momentum + dx
+    return *_descend(x, velocity, rate), velocity
+
+
+def _nesterov(x: Array, velocity: Array, dx: Array, rate: Array, momentum: Array) -> Arrays:
+    velocity = velocity * momentum + dx
+    return *_descend(x, velocity * momentum + dx, rate), velocity
+
+
+def _adagrad(x: Array, squares: Array, dx: Array, rate: Array) -> Arrays:
+    squares = squares + dx * dx
+    return *_descend(x, dx / np.sqrt(squares), rate), squares
+
+
+def _rms_prop(x: Array, square: Array, velocity: Array, dx: Array, *settings: Array) -> Arrays:
+    rate, decay, momentum, epsilon = settings
+    square = square + (dx * dx - square) * (1 - decay)
+    velocity = velocity * momentum + dx * rate / np.sqrt(square + epsilon)
+    return x - velocity, square, velocity
+
+
+def _adam(x: Array, mean: Array, square: Array, dx: Array, *settings: Array) -> Arrays:
+    rate, beta1, beta2, epsilon, beta1_power, beta2_power = settings
+    mean = mean + (dx - mean) * (1 - beta1)
+    square = square + (dx * dx - square) * (1 - beta2)
+    unbiased_rate = rate * np.sqrt(1 - beta2_power) / (1 - beta1_power)
+    return *_descend(x, mean / (np.sqrt(square) + epsilon), unbiased_rate), mean, square
+
+
+APPLY_GRADIENT_DESCENT = define_update("ApplyGradientDescent", _descend)
+APPLY_MOMENTUM = define_update("ApplyMomentum", _momentum)
+APPLY_NESTEROV = define_update("ApplyNesterov", _nesterov)
+APPLY_ADAGRAD = define_update("ApplyAdagrad", _adagrad)
+APPLY_RMS_PROP = define_update("ApplyRMSProp", _rms_prop)
+APPLY_ADAM = define_update("ApplyAdam", _adam)
+
+
+class GradientDescentOptimizer(Optimizer):
+    def __init__(
+        self, learning_rate: Any, use_locking: bool = False, name: str = "GradientDescent"
+    ) -> None:
+        super().__init__(use_locking, name)
+        self._learning_rate = learning_rate
+
+    def _update(self, dx: Any, variable: Variable) -> Operation:
+        return self._apply(APPLY_GRADIENT_DESCENT, dx, variable, (), self._learning_rate)
+
+
+class MomentumOptimizer(Optimizer):
+    """Its slot is "momentum". A sparse gradient moves only the rows that it names."""
+
+    def __init__(
+        self,
+        learning_rate: Any,
+        momentum: Any,
+        use_locking: bool = False,
+        name: str = "Momentum",
+        use_nesterov: bool = False,
+    ) -> None:
+        super().__init__(use_locking, name)
+        self._settings = learning_rate, momentum
+        self._op = APPLY_NESTEROV if use_nesterov else APPLY_MOMENTUM
+
+    def _create_slots(self, variables: Sequence[Variable]) -> None:
+        for variable in variables:
+            self._add_slot("momentum", variable)
+
+    def _update(self, dx: Any, variable: Variable) -> Operation:
+        return self._apply(self._op, dx, variable, ["momentum"], *self._settings)
+
+
+class AdagradOptimizer(Optimizer):
+    """Its slot is "accumulator"."""
+
+    def __init__(
+        self,
+        learning_rate: Any,
+        initial_accumulator_value: float = 0.1,
+        use_locking: bool = False,
+        name: str = "Adagrad",
+    ) -> None:
+        if initial_accumulator_value <= 0:
+            raise ValueError(f"the accumulator must start above 0, got {initial_accumulator_value}")
+        super().__init__(use_locking, name)
+        self._learning_rate, self._initial = learning_rate, initial_accumulator_value
+
+    def _create_slots(self, variables: Sequence[Variable]) -> None:
+        for variable in variables:
+            self._add_slot("accumulator", variable, self._initial)
+
+    def _update(self, dx: Any, variable: Variable) -> Operation:
+        return self._apply(APPLY_ADAGRAD, dx, variable, ["accumulator"], self._learning_rate)
+
+
+class RMSPropOptimizer(Optimizer):
+    """Its slots are "rms" and "momentum"."""
+
+    def __init__(
+        self,
+        learning_rate: Any,
+        decay: Any = 0.9,
+        momentum: Any = 0.0,
+        epsilon: Any = 1e-10,
+        use_locking: bool = False,
+        *,
+        name: str = "RMSProp",
+    ) -> None:
+        super().__init__(use_locking, name)
+        self._settings = learning_rate, decay, momentum, epsilon
+
+    def _create_slots(self, variables: Sequence[Variable]) -> None:
+        for variable in variables:
+            self._add_slot("rms", variable, 1.0)
+            self._add_slot("momentum", variable)
+
+    def _update(self, dx: Any, variable: Variable) -> Operation:
+        return self._apply(APPLY_RMS_PROP, dx, variable, ["rms", "momentum"], *self._settings)
+
+
+class AdamOptimizer(Optimizer):
+    """Its slots are "m" and "v". Every row keeps moving, even if a sparse gradient skips it."""
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        beta1: Any = 0.9,
+        beta2: Any = 0.999,
+        epsilon: Any = 1e-8,
+        use_locking: bool = False,
+        name: str = "Adam",
+    ) -> None:
+        super().__init__(use_locking, name)
+        self._settings = learning_rate, beta1, beta2, epsilon
+        self._betas = {"beta1_power": beta1, "beta2_power": beta2}
+        self._powers: dict[Graph, list[Variable]] = {}
+
+    def variables(self) -> list[Variable]:
+        powers = self._powers.get(get_default_graph().outermost(), [])
+        return sorted(super().variables() + powers, key=lambda variable: variable.name)
+
+    def _create_slots(self, variables: Sequence[Variable]) -> None:
+        first = min(variables, key=lambda variable: variable.name)
+        if first.graph not in self._powers:
+            with colocate_with(first):
+                self._powers[first.graph] = [
+                    Variable(beta, trainable=False, name=name) for name, beta in self._betas.items()
+                ]
+        for variable in variables:
+            self._add_slot("m", variable)
+            self._add_slot("v", variable)
+
+    def _update(self, dx: Any, variable: Variable) -> Operation:
+        settings = *self._settings, *self._powers[variable.graph]
+        return self._apply(APPLY_ADAM, tf.convert_to_tensor(dx), variable, ["m", "v"], *settings)
+
+    def _finish(self) -> list[Any]:
+        steps = []
+        powers = self._powers[get_default_graph().outermost()]
+        for power, beta in zip(powers, self._betas.values(), strict=True):
+            with colocate_with(power):
+                steps.append(power.assign(power * (beta() if callable(beta) else beta)))
+        return steps

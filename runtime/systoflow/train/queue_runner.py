@@ -1,0 +1,128 @@
+"""Threads that keep a queue full."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from systoflow import errors
+from systoflow.framework import GraphKeys, Operation, get_default_graph, get_default_session
+from systoflow.state.queues import FIFOQueue
+from systoflow.train.coordinator import Coordinator
+
+if TYPE_CHECKING:
+    from systoflow.execution.session import Session
+
+
+class QueueRunner:
+    """Runs each of `enqueue_ops` over and over, in a thread of its own.
+
+    A thread ends when its op raises one of `queue_closed_exception_types` (by default
+    `OutOfRangeError`), and the last to end closes the queue.
+    """
+
+    def __init__(
+        self,
+        queue: FIFOQueue,
+        enqueue_ops: Sequence[Any],
+        close_op: Operation | None = None,
+        cancel_op: Operation | None = None,
+        queue_closed_exception_types: Sequence[type[BaseException]] | None = None,
+    ) -> None:
+        if not enqueue_ops:
+            raise ValueError("a QueueRunner needs at least one enqueue op")
+        self.queue = queue
+        self.enqueue_ops = list(enqueue_ops)
+        self.close_op = close_op or queue.close()
+        self.cancel_op = cancel_op or queue.close(cancel_pending_enqueues=True)
+        self.queue_closed_exception_types = tuple(
+            queue_closed_exception_types or [errors.OutOfRangeError]
+        )
+        self.exceptions_raised: list[Exception] = []  # Those that no coordinator was told of.
+        self._running: weakref.WeakKeyDictionary[Session, int] = weakref.WeakKeyDictionary()
+        self._lock = threading.Lock()
+
+    @property
+    def name(self) -> str:
+        return self.queue.name
+
+    def create_threads(
+        self,
+        sess: Session,
+        coord: Coordinator | None = None,
+        daemon: bool = False,
+        start: bool = False,
+    ) -> list[threading.Thread]:
+        """A thread for each op, and with `coord` one that cancels them when it stops.
+
+        Gives none if this runner's threads are already at work in `sess`.
+        """
+        with self._lock:
+            if self._running.get(sess):
+                return []
+            self._running[sess] = len(self.enqueue_ops)
+        name = f"QueueRunner-{self.name}"
+        threads = [
+            threading.Thread(target=self._fill, args=(sess, op, coord), name=name, daemon=daemon)
+            for op in self.enqueue_ops
+        ]
+        if coord is not None:
+            cancel = self._cancel_on_stop
+            threads.append(threading.Thread(None, cancel, name, (sess, coord), daemon=daemon))
+        for thread in threads:
+            if coord is not None:
+                coord.register_thread(thread)
+            if start:
+                thread.start()
+        return threads
+
+    def _fill(self, sess: Session, op: Any, coord: Coordinator | None) -> None:
+        is_input_used_up = False
+        try:
+            while coord is None or not coord.should_stop():
+                sess.run(op)
+        except self.queue_closed_exception_types:
+            is_input_used_up = True
+        except Exception as error:
+            if coord is not None:
+                coord.request_stop(None if coord.should_stop() else error)
+            elif not isinstance(error, errors.CancelledError):
+                self.exceptions_raised.append(error)
+                raise
+        finally:
+            with self._lock:
+                self._running[sess] -= 1
+                is_last = not self._running[sess]
+        if is_input_used_up and is_last:
+            _run_unless_closed(sess, self.close_op)
+
+    def _cancel_on_stop(self, sess: Session, coord: Coordinator) -> None:
+        coord.wait_for_stop()
+        _run_unless_closed(sess, self.cancel_op)
+
+
+def _run_unless_closed(sess: Session, op: Operation) -> None:
+    # A session that is closed, or has lost its server, has nobody left waiting on the queue.
+    with contextlib.suppress(errors.OpError, RuntimeError):
+        sess.run(op)
+
+
+def add_queue_runner(qr: QueueRunner, collection: str = GraphKeys.QUEUE_RUNNERS) -> None:
+    get_default_graph().add_to_collection(collection, qr)
+
+
+def start_queue_runners(
+    sess: Session | None = None,
+    coord: Coordinator | None = None,
+    daemon: bool = True,
+    start: bool = True,
+    collection: str = GraphKeys.QUEUE_RUNNERS,
+) -> list[threading.Thread]:
+    """Start the threads of every runner that was added to the session's graph."""
+    if (sess := sess or get_default_session()) is None:
+        raise ValueError("start_queue_runners needs a session: pass sess=")
+    runners = sess.graph.get_collection(collection)
+    return [thread for qr in runners for thread in qr.create_threads(sess, coord, daemon, start)]

@@ -1,0 +1,175 @@
+"""Saving variables to checkpoints, and restoring them."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from systoflow import errors
+from systoflow.atomic import remove_abandoned_writes
+from systoflow.framework import (
+    Array,
+    Tensor,
+    colocate_with,
+    dtypes,
+    group,
+    init_scope,
+    name_scope,
+    placeholder,
+)
+from systoflow.state.variable_ops import assign
+from systoflow.state.variables import Variable, global_variables
+from systoflow.train import steps
+from systoflow.train.checkpoint_file import PathLike, file_of, read_checkpoint, write_checkpoint
+from systoflow.train.checkpoint_state import checkpoint_exists, update_checkpoint_state
+
+if TYPE_CHECKING:
+    from systoflow.execution.session import Session
+
+
+class Saver:
+    """Saves and restores `var_list`: a list of variables, a dict by stored name, or by default all.
+
+    Of the checkpoints that it writes, it keeps the last `max_to_keep` (None or 0 keeps all), and
+    one more for every `keep_checkpoint_every_n_hours`. The files are written and read by the
+    process that calls it, wherever the variables live. In eager mode the session is None.
+    """
+
+    def __init__(
+        self,
+        var_list: Iterable[Variable] | Mapping[str, Variable] | None = None,
+        *,
+        max_to_keep: int | None = 5,
+        keep_checkpoint_every_n_hours: float = 10000.0,
+        name: str | None = None,
+        allow_empty: bool = False,
+        sharded: bool = False,
+        pad_step_number: bool = False,
+        save_relative_paths: bool = True,
+    ) -> None:
+        self._variables = _by_name(global_variables() if var_list is None else var_list)
+        if not self._variables and not allow_empty:
+            raise ValueError("No variables to save")
+        self._max_to_keep = max_to_keep
+        self._keepsake_seconds = keep_checkpoint_every_n_hours * 3600
+        self._next_keepsake = time.time() + self._keepsake_seconds
+        self._step_digits = 8 if pad_step_number else 1
+        self._kept: list[str] = []
+        self._lock = threading.Lock()
+        self._inputs: dict[str, Tensor] = {}
+        if not any(variable.graph.is_eager for variable in self._variables.values()):
+            self._build_restore(name or "save")
+
+    def _build_restore(self, name: str) -> None:
+        with name_scope(name, values=self._variables.values()), init_scope():
+            assigns = []
+            for key, variable in self._variables.items():
+                with colocate_with(variable):
+                    self._inputs[key] = placeholder(variable.dtype, variable.shape)
+                    assigns.append(assign(variable, self._inputs[key], validate_shape=False))
+            self._restore_all = group(assigns, name="restore_all")
+
+    def save(
+        self,
+        sess: Session | None,
+        save_path: PathLike,
+        global_step: Any = None,
+        latest_filename: str | None = None,
+        meta_graph_suffix: str = "meta",
+        write_meta_graph: bool = True,
+        write_state: bool = True,
+    ) -> str:
+        """Write a checkpoint, named `save_path` or "save_path-step", and give that name.
+
+        A kill at any moment leaves the earlier checkpoints and their index whole.
+        """
+        prefix = os.fspath(save_path)
+        if os.path.dirname(latest_filename or ""):
+            raise ValueError(f"latest_filename must be a bare name, got {latest_filename!r}")
+        if global_step is not None:
+            is_number = hasattr(global_step, "__index__") and not isinstance(global_step, Tensor)
+            step = global_step if is_number else steps.global_step(sess, global_step)
+            prefix += f"-{step:0{self._step_digits}}"
+        values = self._values(sess)
+        folder = os.path.dirname(prefix) or "."
+        with self._lock:
+            os.makedirs(folder, exist_ok=True)
+            remove_abandoned_writes(folder)
+            write_checkpoint(prefix, values)
+            if write_state:
+                self._record(prefix, folder, latest_filename)
+        return prefix
+
+    def _values(self, sess: Session | None) -> Mapping[str, Any]:
+        if not self._inputs:
+            return {key: variable.numpy() for key, variable in self._variables.items()}
+        values: Mapping[str, Any] = _required(sess).run(self._variables)
+        return values
+
+    def _record(self, prefix: str, folder: str, index_name: str | None) -> None:
+        paths = [*(path for path in self._kept if path != prefix), prefix]
+        excess = max(len(paths) - self._max_to_keep, 0) if self._max_to_keep else 0
+        self._kept = paths[excess:]
+        # The index goes first, so that it never lists a file that is gone.
+        update_checkpoint_state(folder, prefix, self._kept, index_name)
+        for file in filter(os.path.exists, map(file_of, paths[:excess])):
+            if file.stat().st_mtime > self._next_keepsake:
+                self._next_keepsake += self._keepsake_seconds
+            else:
+                file.unlink()
+
+    def restore(self, sess: Session | None, save_path: PathLike | None) -> None:
+        """Give the variables their values in a checkpoint: all of them, or on an error none."""
+        if save_path is None:
+            raise ValueError("cannot restore from None: was there no checkpoint to find?")
+        if not checkpoint_exists(save_path):
+            advice = "; tf.train.latest_checkpoint finds a folder's" * os.path.isdir(save_path)
+            raise ValueError(f"{os.fspath(save_path)!r} is not a valid checkpoint{advice}")
+        stored = read_checkpoint(save_path).tensors
+        for key, variable in self._variables.items():
+            _check_fits(stored, key, variable, save_path)
+        if self._inputs:
+            feeds = {tensor: stored[key] for key, tensor in self._inputs.items()}
+            _required(sess).run(self._restore_all, feeds)
+        else:
+            for key, variable in self._variables.items():
+                assign(variable, stored[key], validate_shape=False)
+
+    @property
+    def last_checkpoints(self) -> list[str]:
+        """The checkpoints that count towards `max_to_keep`, oldest first."""
+        return list(self._kept)
+
+    def recover_last_checkpoints(self, checkpoint_paths: Sequence[PathLike]) -> None:
+        """Take over an earlier run's checkpoints, so that they are deleted in their turn."""
+        self._kept = [os.fspath(path) for path in checkpoint_paths if checkpoint_exists(path)]
+
+
+def _required(sess: Session | None) -> Session:
+    if sess is None or not hasattr(sess, "run"):
+        raise TypeError(f"expected a session, got {sess!r:.80}")
+    return sess
+
+
+def _by_name(variables: Iterable[Any] | Mapping[str, Any]) -> dict[str, Variable]:
+    listed = list(variables.values() if isinstance(variables, Mapping) else variables)
+    for variable in listed:
+        if not isinstance(variable, Variable):
+            raise TypeError(f"only variables can be saved, got {variable!r:.80}")
+    if isinstance(variables, Mapping):
+        return dict(variables)
+    return {variable.op.name: variable for variable in listed}
+
+
+def _check_fits(stored: Mapping[str, Array], key: str, variable: Variable, path: PathLike) -> None:
+    if key not in stored:
+        raise errors.NotFoundError(f"the checkpoint {path} has no {key!r}; it has {sorted(stored)}")
+    dtype, shape = dtypes.as_dtype(stored[key].dtype), stored[key].shape
+    if dtype is not variable.dtype or not variable.shape.is_compatible_with(shape):
+        raise errors.InvalidArgumentError(
+            f"the checkpoint {path} holds {key!r} as {dtype} of shape {shape}, "
+            f"but {variable.op.name!r} is {variable.dtype} of shape {variable.shape}"
+        )

@@ -1,0 +1,113 @@
+"""The global step, and learning rates that follow it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import systoflow as tf
+from systoflow.framework import (
+    Graph,
+    GraphKeys,
+    Tensor,
+    convert_alike,
+    convert_to_tensor,
+    dtypes,
+    get_default_graph,
+)
+from systoflow.state.variables import Variable
+
+_NAME = GraphKeys.GLOBAL_STEP
+
+
+def get_global_step(graph: Graph | None = None) -> Variable | None:
+    """The variable in the GLOBAL_STEP collection, or else the one named "global_step", or None."""
+    graph = (graph or get_default_graph()).outermost()
+    named = graph.get_collection(GraphKeys.GLOBAL_VARIABLES, f"{_NAME}:0$")
+    step: Variable | None = next(iter(graph.get_collection(GraphKeys.GLOBAL_STEP) + named), None)
+    if step is not None and not (step.dtype.is_integer and step.shape.ndims == 0):
+        raise TypeError(f"the global step must be an integer scalar, got {step!r}")
+    return step
+
+
+def create_global_step(graph: Graph | None = None) -> Variable:
+    graph = (graph or get_default_graph()).outermost()
+    if get_global_step(graph) is not None:
+        raise ValueError("the graph already has a global step")
+    with graph.as_default(), graph.name_scope(None):
+        step = tf.get_variable(_NAME, [], dtypes.int64, tf.zeros_initializer(), trainable=False)
+    graph.add_to_collection(GraphKeys.GLOBAL_STEP, step)
+    return step
+
+
+def get_or_create_global_step(graph: Graph | None = None) -> Variable:
+    """The int64 variable that counts updates. Pass it to `Optimizer.minimize`."""
+    step = get_global_step(graph)
+    return create_global_step(graph) if step is None else step
+
+
+def global_step(sess: Any, global_step_tensor: Any) -> int:
+    """The step's value in a session."""
+    return int(global_step_tensor.numpy() if sess is None else sess.run(global_step_tensor))
+
+
+def _periods(rate: Any, step: Any, period: Any, staircase: bool = False) -> tuple[Tensor, Tensor]:
+    """The rate as a tensor, and how many periods have passed."""
+    if step is None:
+        raise ValueError("a schedule needs the global step")
+    rate = convert_to_tensor(rate)
+    passed = tf.cast(step, rate.dtype) / tf.cast(period, rate.dtype)
+    return rate, tf.floor(passed) if staircase else passed
+
+
+def exponential_decay(
+    learning_rate: Any,
+    global_step: Any,
+    decay_steps: Any,
+    decay_rate: Any,
+    staircase: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """`learning_rate * decay_rate ** (global_step / decay_steps)`."""
+    rate, passed = _periods(learning_rate, global_step, decay_steps, staircase)
+    return tf.multiply(rate, decay_rate**passed, name or "ExponentialDecay")
+
+
+def polynomial_decay(
+    learning_rate: Any,
+    global_step: Any,
+    decay_steps: Any,
+    end_learning_rate: Any = 0.0001,
+    power: Any = 1.0,
+    cycle: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """Falls to `end_learning_rate` over `decay_steps`; with `cycle`, over each multiple of it."""
+    rate, passed = _periods(learning_rate, global_step, decay_steps)
+    done = passed / tf.maximum(tf.ceil(passed), 1) if cycle else tf.minimum(passed, 1)
+    above_end = (rate - end_learning_rate) * (1 - done) ** power
+    return tf.add(above_end, end_learning_rate, name or "PolynomialDecay")
+
+
+def cosine_decay(
+    learning_rate: Any,
+    global_step: Any,
+    decay_steps: Any,
+    alpha: Any = 0.0,
+    name: str | None = None,
+) -> Tensor:
+    """Falls along half a cosine to `alpha * learning_rate` over `decay_steps`."""
+    rate, passed = _periods(learning_rate, global_step, decay_steps)
+    wave = (1 + tf.cos(math.pi * tf.minimum(passed, 1))) / 2
+    return tf.multiply(rate, (1 - alpha) * wave + alpha, name or "CosineDecay")
+
+
+def piecewise_constant(
+    x: Any, boundaries: Sequence[Any], values: Sequence[Any], name: str | None = None
+) -> Tensor:
+    """`values[0]` up to and including `boundaries[0]`, then `values[1]`, and so on."""
+    if len(values) != len(boundaries) + 1:
+        raise ValueError(f"{len(boundaries)} boundaries need one more value, got {len(values)}")
+    x, edges = convert_alike(x, list(boundaries))
+    return tf.gather(list(values), tf.count_nonzero(x > edges), name=name or "PiecewiseConstant")
