@@ -1,0 +1,231 @@
+"""Reads an ONNX file into plain, checked data: arrays, and operators in an order that can run."""
+
+from __future__ import annotations
+
+import contextlib
+import graphlib
+import heapq
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx.inliner
+from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
+from onnx import AttributeProto, ModelProto, NodeProto, ValueInfoProto
+
+from systoflow.importers.model import ModelError, check_size
+from systoflow.importers.onnx.tensors import numpy_dtype, read_sparse_tensor, read_tensor
+
+MAX_FILE_BYTES = 2**31
+"""Protocol Buffers' own limit. A larger model keeps its weights as external data."""
+
+MAX_CONSTANT_BYTES = 2**34
+"""All of a model's weights together."""
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | None, ...] | None
+
+
+@dataclass(frozen=True)
+class Operator:
+    """A node of the file. An empty name in `inputs` or `outputs` is one that is left out."""
+
+    name: str
+    """Unique in the model: the file's own where it gives a usable one."""
+    op: str
+    domain: str
+    """Empty for the standard's operators."""
+    opset: int
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    proto: NodeProto
+
+    @property
+    def full_op(self) -> str:
+        return f"{self.domain}.{self.op}" if self.domain else self.op
+
+    def __str__(self) -> str:
+        return f"node {self.name!r} ({self.full_op})"
+
+
+@contextlib.contextmanager
+def blaming(subject: object) -> Iterator[None]:
+    """Report what goes wrong inside as a fault of one part of the file."""
+    try:
+        yield
+    except (ValueError, TypeError, OSError) as error:
+        raise ModelError(f"{subject}: {error}") from error
+
+
+def parse(path: Path) -> ModelProto:
+    """The message in the file at `path`, without its external data."""
+    with blaming("cannot read the file"):
+        if (size := path.stat().st_size) > MAX_FILE_BYTES:
+            raise ValueError(f"it has {size:,} bytes, and ONNX allows {MAX_FILE_BYTES:,}")
+        data = path.read_bytes()
+    try:
+        return ModelProto.FromString(data)
+    except DecodeError:
+        raise ModelError(
+            "this is not a whole ONNX model: it is cut short, damaged, or some other kind of "
+            "file. Copy or export it again."
+        ) from None
+
+
+class ModelFile:
+    """The parts of a model. `path` tells where its external data lies."""
+
+    def __init__(self, model: ModelProto, path: Path | None) -> None:
+        if not model.graph.output:
+            raise ModelError("this is not a whole ONNX model: it has no graph with outputs")
+        self._path = path
+        self._spare_bytes = MAX_CONSTANT_BYTES
+        graph = _inline_functions(model).graph
+        self.constants: dict[str, NDArray[Any]] = {}
+        for tensor in [*graph.initializer, *graph.sparse_initializer]:
+            name = _text(tensor.name if hasattr(tensor, "name") else tensor.values.name)
+            with blaming(f"tensor {name!r}"):
+                self.constants[name] = self._read(tensor)
+        # Old exporters list the weights among the inputs.
+        fed = (value for value in graph.input if _text(value.name) not in self.constants)
+        self.inputs = [_read_input(value) for value in fed]
+        self.outputs = list(dict.fromkeys(_text(value.name) for value in graph.output))
+        given = [*self.constants, *(value.name for value in self.inputs)]
+        opsets = {_domain(opset.domain): opset.version for opset in model.opset_import}
+        self.operators = _schedule(_read_operators(graph.node, opsets), given, self.outputs)
+
+    def attribute(self, attribute: AttributeProto) -> Any:
+        """An attribute's value: a number, a string, a tuple of either, or an array."""
+        match attribute.type:
+            case AttributeProto.INT:
+                return attribute.i
+            case AttributeProto.FLOAT:
+                return attribute.f
+            case AttributeProto.STRING:
+                return _text(attribute.s)
+            case AttributeProto.INTS:
+                return tuple(attribute.ints)
+            case AttributeProto.FLOATS:
+                return tuple(attribute.floats)
+            case AttributeProto.STRINGS:
+                return tuple(map(_text, attribute.strings))
+            case AttributeProto.TENSOR:
+                return self._read(attribute.t)
+            case AttributeProto.SPARSE_TENSOR:
+                return self._read(attribute.sparse_tensor)
+        kind = AttributeProto.AttributeType.Name(attribute.type)
+        raise ValueError(f"its attribute {attribute.name!r} is of the unsupported kind {kind}")
+
+    def _read(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> NDArray[Any]:
+        if isinstance(tensor, onnx.TensorProto):
+            array = read_tensor(tensor, self._path)
+        else:
+            array = read_sparse_tensor(tensor, self._path)
+        self._spare_bytes -= array.nbytes
+        if self._spare_bytes < 0:
+            raise ValueError(f"it takes the weights past the limit of {MAX_CONSTANT_BYTES:,} bytes")
+        return array
+
+
+def _text(text: str | bytes) -> str:
+    """Protocol Buffers hands over a string that is not UTF-8 as bytes."""
+    return text if isinstance(text, str) else text.decode(errors="backslashreplace")
+
+
+def _domain(domain: str) -> str:
+    return "" if domain == "ai.onnx" else _text(domain)
+
+
+def _inline_functions(model: ModelProto) -> ModelProto:
+    if not model.functions:
+        return model
+    try:
+        return onnx.inliner.inline_local_functions(model)
+    except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
+        raise ModelError(f"the model's functions cannot be expanded: {error}") from error
+
+
+def _read_input(value: ValueInfoProto) -> Input:
+    name, tensor = _text(value.name), value.type.tensor_type
+    with blaming(f"input {name!r}"):
+        if (kind := value.type.WhichOneof("value")) != "tensor_type":
+            raise ValueError(f"only tensors are supported, and its type is {kind or 'not given'}")
+        dtype = numpy_dtype(tensor.elem_type)
+        if not tensor.HasField("shape"):
+            return Input(name, dtype, None)
+        # Some exporters write -1 for a size that is not fixed.
+        shape = tuple(
+            axis.dim_value if axis.HasField("dim_value") and axis.dim_value != -1 else None
+            for axis in tensor.shape.dim
+        )
+        check_size("it", shape, dtype)
+        return Input(name, dtype, shape)
+
+
+def _read_operators(nodes: Sequence[NodeProto], opsets: Mapping[str, int]) -> list[Operator]:
+    operators: dict[str, Operator] = {}
+    for index, node in enumerate(nodes):
+        op, domain = _text(node.op_type), _domain(node.domain)
+        name = _text(node.name) or f"{op}_{index}"
+        while name in operators:
+            name = f"{name}_{index}"
+        if not domain and domain not in opsets:
+            raise ModelError("the model does not say which opset it uses; export it again")
+        inputs, outputs = tuple(map(_text, node.input)), tuple(map(_text, node.output))
+        operators[name] = Operator(name, op, domain, opsets.get(domain, 1), inputs, outputs, node)
+    return list(operators.values())
+
+
+def _schedule(operators: list[Operator], given: list[str], outputs: list[str]) -> list[Operator]:
+    """The operators that `outputs` need, in the file's order as far as their inputs allow."""
+    makers = _find_makers(operators, given)
+    for name in outputs:
+        if name not in makers:
+            raise ModelError(f"nothing in the model makes its output {name!r}")
+    needs: dict[int, set[int]] = {}
+    pending = [makers[name] for name in outputs]
+    while pending:
+        if (index := pending.pop()) is None or index in needs:
+            continue
+        names = [name for name in operators[index].inputs if name]
+        if missing := [name for name in names if name not in makers]:
+            raise ModelError(f"{operators[index]}: nothing in the model makes {missing[0]!r}")
+        needs[index] = {maker for name in names if (maker := makers[name]) is not None}
+        pending += needs[index]
+
+    sorter = graphlib.TopologicalSorter(needs)
+    try:
+        sorter.prepare()
+    except graphlib.CycleError as error:
+        cycle = [repr(operators[index].name) for index in error.args[1]]
+        shown = " -> ".join(cycle if len(cycle) < 9 else [*cycle[:6], "...", cycle[-1]])
+        raise ModelError(f"the graph has a cycle, {shown}; export the model again") from None
+    ready: list[int] = []
+    order = []
+    while sorter.is_active():
+        for index in sorter.get_ready():
+            heapq.heappush(ready, index)
+        sorter.done(first := heapq.heappop(ready))
+        order.append(operators[first])
+    return order
+
+
+def _find_makers(operators: list[Operator], given: list[str]) -> dict[str, int | None]:
+    """For each tensor, the index of the operator that makes it; None for inputs and weights."""
+    makers: dict[str, int | None] = dict.fromkeys(given)
+    if len(makers) < len(given):
+        raise ModelError("two of the model's inputs have the same name")
+    for index, operator in enumerate(operators):
+        for name in filter(None, operator.outputs):
+            if name in makers:
+                raise ModelError(f"{operator}: its output {name!r} is already defined")
+            makers[name] = index
+    return makers

@@ -1,0 +1,118 @@
+"""Builds the graph of an ONNX model, one operator at a time."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from systoflow.framework import CONST, Graph, Operation, Tensor, frozen, identity, placeholder
+from systoflow.importers.model import Layer, Model, ModelError, Port, check_size
+from systoflow.importers.onnx.convert import CONVERTERS
+from systoflow.importers.onnx.file import ModelFile, Operator, blaming
+from systoflow.importers.onnx.schemas import check_operator
+from systoflow.quant.derive import Quantization
+
+_VALUE_PRESERVING = {"Identity", "Transpose", "OnnxReshape", "Flatten", "OnnxSqueeze", "Unsqueeze"}
+
+
+def import_model(proto: onnx.ModelProto, path: Path | None = None) -> Model:
+    """The model as a graph. `path` is its file, beside which any external data lies."""
+    file = ModelFile(proto, path)
+    _refuse_unsupported(file.operators)
+    graph = Graph()
+    with graph.as_default():
+        tensors = {x.name: placeholder(x.dtype, x.shape, x.name) for x in file.inputs}
+        for name, value in file.constants.items():
+            tensors[name] = CONST(value=frozen(value), name=f"weights/{name}")
+        for operator in file.operators:
+            with (
+                blaming(operator),
+                graph.layer_scope(operator.name, operator.op),
+                graph.name_scope(f"{operator.name}/"),
+            ):
+                tensors.update(_convert(operator, file, tensors))
+        results = {name: identity(tensors[name], name) for name in file.outputs}
+    operations = graph.get_operations()
+    scales = _quantizations(operations)
+    macs: defaultdict[str, int] = defaultdict(int)
+    for op in operations:
+        if op.layer:
+            macs[op.layer.name] += _macs(op)
+    return Model(
+        graph,
+        tuple(Port(x.name, tensors[x.name], scales.get(tensors[x.name])) for x in file.inputs),
+        tuple(Port(name, tensor, scales.get(tensor)) for name, tensor in results.items()),
+        tuple(
+            Layer(operator.name, operator.op, macs[operator.name]) for operator in file.operators
+        ),
+        path or Path("model.onnx"),
+    )
+
+
+def _refuse_unsupported(operators: Iterable[Operator]) -> None:
+    users = defaultdict(list)
+    for operator in operators:
+        if operator.full_op not in CONVERTERS:
+            users[operator.full_op].append(operator.name)
+    if users:
+        listed = ", ".join(
+            f"{op} (node {names[0]!r}{f' and {len(names) - 1} more' if names[1:] else ''})"
+            for op, names in sorted(users.items())
+        )
+        raise ModelError(
+            f"these operators are not supported: {listed}. Export the model without them, or cut "
+            "them off with onnx.utils.extract_model."
+        )
+
+
+def _convert(operator: Operator, file: ModelFile, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    check_operator(operator)
+    attrs = {attribute.name: file.attribute(attribute) for attribute in operator.proto.attribute}
+    inputs = [tensors[name] if name else None for name in operator.inputs]
+    while inputs and inputs[-1] is None:
+        inputs.pop()
+    converter = CONVERTERS[operator.full_op]
+    with np.errstate(all="ignore"):
+        results = converter(inputs, attrs, opset=operator.opset, outputs=len(operator.outputs))
+    if any(operator.outputs[len(results) :]):
+        raise ValueError(f"it names {len(operator.outputs)} outputs, but can give {len(results)}")
+    made = {name: tensor for name, tensor in zip(operator.outputs, results, strict=False) if name}
+    for name, tensor in made.items():
+        check_size(f"its output {name!r}", tensor.spec.shape or (), tensor.dtype.numpy)
+    return made
+
+
+def _quantizations(operations: list[Operation]) -> dict[Tensor, Quantization]:
+    """What each integer tensor means, going by the conversions that make or read it."""
+    found = {}
+    for op in operations:
+        if op.type in ("QuantizeLinear", "DequantizeLinear"):
+            scale, zero_point = (tensor.spec.value for tensor in op.inputs[1:])
+            if scale is not None and zero_point is not None and scale.size == zero_point.size == 1:
+                integers = op.outputs[0] if op.type == "QuantizeLinear" else op.inputs[0]
+                found[integers] = Quantization(scale.item(), zero_point.item())
+    moves = [(op.inputs[0], op.outputs[0]) for op in operations if op.type in _VALUE_PRESERVING]
+    for source, result in [*moves, *((result, source) for source, result in reversed(moves))]:
+        if source in found:
+            found.setdefault(result, found[source])
+    return found
+
+
+def _macs(op: Operation) -> int:
+    """The work of the ops that reports do not count for themselves. An unknown size counts as 1."""
+
+    def size(tensor: Tensor, axes: slice = slice(None)) -> int:
+        return math.prod(length or 1 for length in (tensor.spec.shape or ())[axes])
+
+    if op.type == "Recurrent":
+        x, weights, recurrence = op.inputs[:3]
+        return size(x, slice(2)) * (size(weights) + size(recurrence))
+    if op.type == "Conv2DBackpropInput":
+        _, filters, x = op.inputs
+        return size(x, slice(-1)) * size(filters)
+    return 0

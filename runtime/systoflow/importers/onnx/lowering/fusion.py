@@ -1,0 +1,135 @@
+"""The last sweep: folds pads, clamps and transposes into the integer ops beside them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from systoflow.framework import Edge, Node, dtypes, known_shape
+from systoflow.importers.onnx.lowering.editor import Editor, Replacement, inverse
+from systoflow.importers.onnx.lowering.products import PRODUCTS, lower_raw_product
+from systoflow.importers.onnx.lowering.tables import IDENTITY_TABLE
+from systoflow.importers.onnx.ops.slicing import PAD, pad_pairs
+from systoflow.ops.pooling import MAX_POOL
+from systoflow.ops.shapes import RESHAPE, TRANSPOSE
+from systoflow.quant.integer import node_window
+from systoflow.quant.ops import (
+    QUANTIZED_ADD,
+    QUANTIZED_AVG_POOL,
+    QUANTIZED_CONV2D,
+    QUANTIZED_LOOKUP,
+    QUANTIZED_MATMUL,
+)
+
+_CLAMPING = QUANTIZED_CONV2D, QUANTIZED_MATMUL, QUANTIZED_ADD, QUANTIZED_AVG_POOL
+_MOST_MOVES = 8
+
+
+def fuse(node: Node, graph: Editor) -> Replacement:
+    rule = _RULES.get(node.op)
+    return rule(node, graph) if rule else None
+
+
+def _reshape(node: Node, graph: Editor) -> Edge | None:
+    """Neighbouring reshapes are one, and a transpose that moves only axes of size 1 is a reshape."""
+    if (shape := known_shape(node.outputs[0].shape)) is None:
+        return None
+    if node.op == TRANSPOSE.type:
+        moved = [axis for axis, size in zip(node.attrs["perm"], shape, strict=True) if size > 1]
+        if moved != sorted(moved):
+            return None
+    return graph.reshape(node.inputs[0], shape)
+
+
+def _lookup(node: Node, graph: Editor) -> Edge | None:
+    """A table goes ahead of reshapes and transposes. One that only clamps joins its producer."""
+    x, table = node.inputs[0], node.attrs["table"]
+    moves: list[Node] = []
+    is_only_reader = graph.uses(x) == 1
+    while (move := graph.made_by(x, RESHAPE, TRANSPOSE)) and len(moves) < _MOST_MOVES:
+        moves.append(move)
+        x = move.inputs[0]
+        is_only_reader &= graph.uses(x) == 1
+    if (producer := graph.made_by(x, *_CLAMPING)) is None:
+        return None
+    low, high = int(table[0]), int(table[-1])
+    if is_only_reader and low <= high and np.array_equal(table, IDENTITY_TABLE.clip(low, high)):
+        low, high = np.clip([producer.attrs["low"], producer.attrs["high"]], low, high).tolist()
+        x = graph.copy(producer, low=low, high=high).edge()
+    else:
+        x = graph.copy(node, x).edge()
+    for move in reversed(moves):
+        x = graph.copy(move, x).edge()
+    return x
+
+
+def _dense(node: Node, graph: Editor) -> Edge | None:
+    """A dense layer on a flattened, transposed tensor reads it as it lies, by reordered weights."""
+    flatten = graph.made_by(node.inputs[0], RESHAPE)
+    transpose = flatten and graph.made_by(flatten.inputs[0], TRANSPOSE)
+    if not transpose:
+        return None
+    perm, weights = transpose.attrs["perm"], graph.value(node.inputs[1])
+    shape, flat = graph.shape(transpose.edge()), graph.shape(node.inputs[0])
+    if weights is None or shape is None or flat is None:
+        return None
+    # The leading axes that the transpose leaves alone may be rows; all the others must be summed.
+    kept = next(axis for axis, source in enumerate(perm) if axis != source)
+    if (period := math.prod(shape[kept:])) == 0 or len(weights) % period:
+        return None
+    rows = np.arange(len(weights)).reshape(-1, *shape[kept:])
+    rows = rows.transpose(0, *(axis - kept + 1 for axis in inverse(perm)[kept:]))
+    x = graph.reshape(transpose.inputs[0], flat, like=flatten)
+    return graph.copy(node, x, graph.add_weights(weights[rows.reshape(-1)], like=node)).edge()
+
+
+def _padded_window(node: Node, graph: Editor) -> Edge | None:
+    """A Pad with the value that a window pads with anyway becomes part of the window."""
+    pad, image = graph.made_by(node.inputs[0], PAD), graph.shape(node.inputs[0])
+    if pad is None or pad.attrs["mode"] != "constant" or image is None or len(image) != 4:
+        return None
+    x, sizes, value, axes = pad.inputs
+    given, chosen = graph.value(sizes), graph.value(axes)
+    neutral = -128 if node.op == MAX_POOL.type else node.attrs["input_zero_point"]
+    if given is None or chosen is None or graph.scalar(value) != neutral:
+        return None
+    pairs = np.array(pad_pairs(given, chosen, 4))
+    if pairs.min() < 0 or pairs[[0, 3]].any() or graph.spec(x).dtype is not dtypes.int8:
+        return None
+    filters = graph.shape(node.inputs[1]) if node.op == QUANTIZED_CONV2D.type else None
+    window = node_window(node.attrs, image[1:3], filters and filters[:2])
+    padding = tuple(map(tuple, (pairs[1:3] + window.pads).tolist()))
+    if node.op != QUANTIZED_AVG_POOL.type:
+        return graph.copy(node, x, padding=padding).edge()
+    if window.counts().min() < window.size:
+        return None  # The Pad's pixels count, and the pool's own do not.
+    return graph.copy(node, x, ksize=window.kernel, padding=padding, count_padding=True).edge()
+
+
+def _global_max(node: Node, graph: Editor) -> Edge | None:
+    """The maximum over an int8 image is a pool, which an accelerator can take."""
+    x, result = node.inputs[0], known_shape(node.outputs[0].shape)
+    shape = graph.shape(x)
+    if shape is None or result is None or len(shape) != 4 or node.attrs["axes"] != (1, 2):
+        return None
+    if graph.spec(x).dtype is not dtypes.int8:
+        return None
+    pooled = graph.add(
+        MAX_POOL, x, ksize=shape[1:3], strides=(1, 1), dilations=(1, 1), padding="VALID"
+    )
+    return graph.reshape(pooled, result)
+
+
+_RULES: dict[str, Callable[[Node, Editor], Edge | None]] = {
+    **dict.fromkeys(PRODUCTS, lower_raw_product),
+    "Max": _global_max,
+    MAX_POOL.type: _padded_window,
+    QUANTIZED_AVG_POOL.type: _padded_window,
+    QUANTIZED_CONV2D.type: _padded_window,
+    QUANTIZED_LOOKUP.type: _lookup,
+    QUANTIZED_MATMUL.type: _dense,
+    RESHAPE.type: _reshape,
+    TRANSPOSE.type: _reshape,
+}
