@@ -72,7 +72,7 @@ def constant(value: Any, dtype: Any = None, shape: Any = None, name: str | None 
     array = to_array(value, None if dtype is None else as_dtype(dtype))
     if shape is not None:
         array = _filled(array, as_shape(shape))
-    if array is value and not _is_immutable(array):
+    if not _is_immutable(array):
         array = array.copy()
     return CONST(value=frozen(array), name=name)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, NoReturn
 
 from systoflow import errors
 from systoflow.devices import Affinity, Device, Offer, Refusal
-from systoflow.framework import DeviceSpec, GraphDef, Node
+from systoflow.framework import DeviceSpec, GraphDef, Node, find_op
 from systoflow.framework.device_spec import task_of
 from systoflow.passes.subgraphs import map_subgraphs
 
@@ -51,6 +51,11 @@ class _Placer:
         self._matching = cache(self._match)
         self._groups = _colocation_groups(graph)
         self._group_devices: dict[str, str] = {}
+        # Arithmetic on constants that an accelerator refuses is simply folded on the CPU.
+        self._constant: set[str] = set()
+        for node in graph.walk() if self._has_accelerators else ():
+            if find_op(node.op).foldable and self._constant.issuperset(e.node for e in node.inputs):
+                self._constant.add(node.name)
 
     def place(self, graph: GraphDef, home: str) -> GraphDef:
         """Arguments go to `home`, the device that calls the graph."""
@@ -123,7 +128,7 @@ class _Placer:
                 reason = f"it runs on {device.device_type} only when it is placed there"
         if wanted:
             return min(wanted)[-1], []
-        if insists and not self._soft:
+        if insists and not self._soft and refused.name not in self._constant:
             _fail(refused, f"it asks for {request}, which cannot run it: {reason}")
         self.reasons.update((node.name, reason) for node, _ in working)
         return cpu, beside

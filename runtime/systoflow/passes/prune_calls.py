@@ -48,7 +48,7 @@ def _prune_cond(node: Node, ports: set[int]) -> tuple[Node, list[int]]:
 
 
 def _prune_while(node: Node, ports: set[int]) -> tuple[Node, list[int]]:
-    """Outputs are the loop variables, the count, and histories; the body's results lack the count."""
+    """Outputs are the variables, the count and the histories; the body gives all but the count."""
     carried, body = node.attrs["carried"], node.attrs["body"]
     condition = prune_calls(node.attrs["condition"])
     histories = sorted(port for port in ports if port > carried)

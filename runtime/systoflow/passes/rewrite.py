@@ -78,7 +78,7 @@ class Rewriter:
         return self.producer(edge).device == self._current.device
 
     def is_free(self, edge: Edge) -> bool:
-        """Whether `edge` is a constant that waits for nothing, so that dropping it skips nothing."""
+        """Whether `edge` is a constant that waits for nothing, and so may be dropped."""
         producer = self.producer(edge)
         return producer.op == CONST.type and not producer.control
 

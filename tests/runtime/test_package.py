@@ -1,0 +1,30 @@
+import subprocess
+import sys
+
+import pytest
+
+import systoflow as tf
+
+
+def modules_after(program):
+    report = "\nimport sys; print(*sys.modules)"
+    return set(subprocess.check_output([sys.executable, "-c", program + report], text=True).split())
+
+
+def test_importing_the_package_imports_nothing_heavy():
+    assert not modules_after("import systoflow") & {"numpy", "systoflow.framework"}
+
+
+def test_a_float_program_does_not_load_the_accelerator():
+    modules = modules_after("import systoflow as tf; tf.Session().run(tf.constant(1.0) + 1)")
+    assert not modules & {"systoflow_systolic", "amaranth", "onnx", "grpc"}
+
+
+def test_every_listed_name_can_be_had():
+    assert len(tf.__all__) == len(set(tf.__all__))
+    assert all(hasattr(tf, name) for name in dir(tf))
+
+
+def test_an_unknown_name_is_an_attribute_error():
+    with pytest.raises(AttributeError, match="no attribute 'placeholdr'"):
+        _ = tf.placeholdr
