@@ -32,7 +32,7 @@ RESOURCES = {
 _USAGE = re.compile(r"Info:\s+(\w+):\s+(\d+)/\s*(\d+)\s+\d+%")
 _STAGES = {  # By the start of the line with which a tool begins each.
     "Preparing to run": "Compiling the tool itself, on its first use",
-    "Yosys ": "Synthesising with Yosys",
+    "-- Executing script": "Synthesising with Yosys",
     "Info: Packing IOs": "Placing with nextpnr",
     "Info: Routing..": "Routing",
 }
@@ -67,7 +67,7 @@ def build_bitstream(
     def watch(line: str) -> None:
         _check_usage(line, board)
         for start, stage in _STAGES.items():
-            if line.lstrip().startswith(start) and "Executing" not in line:
+            if line.startswith(start):
                 on_stage(stage)
 
     def run(tool: str, *arguments: str) -> None:

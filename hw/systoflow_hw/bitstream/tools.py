@@ -45,9 +45,14 @@ def run_tool(
     package, function = _YOWASP_PACKAGES[tool], "run_" + tool.replace("-", "_")
     script = f"import sys, {package}; sys.exit({package}.{function}(sys.argv[1:]))"
     command = [tool] if native else [sys.executable, "-P", "-c", script]
-    errors = []
+    log = log_path(folder, tool)
+    log.write_text("")
+    keeps_own_log = tool == "yosys"  # YoWASP's falls silent once it has run ABC, errors and all.
+    if keeps_own_log:
+        command += ["-l", log.name]
+    last_line = ""
     with (
-        log_path(folder, tool).open("w", buffering=1, encoding="utf-8") as log,
+        open(os.devnull if keeps_own_log else log, "w", buffering=1, encoding="utf-8") as copy,
         subprocess.Popen(
             [*command, *arguments],
             cwd=folder,
@@ -61,17 +66,18 @@ def run_tool(
         ) as process,
     ):
         try:
-            for line in process.stdout or ():
-                log.write(line)
-                on_line(line)
-                if "ERROR" in line:
-                    errors.append(line.strip())
+            for last_line in process.stdout or ():
+                copy.write(last_line)
+                on_line(last_line)
         except BaseException:
             process.kill()
             raise
     if process.returncode:
-        heading = f"{tool} failed with status {process.returncode}; see {log.name}"
-        raise SynthesisError("\n".join([heading, *errors[:3]]))
+        errors = [
+            line for line in log.read_text("utf-8", "replace").splitlines() if "ERROR" in line
+        ]
+        heading = f"{tool} failed with status {process.returncode}; see {log}"
+        raise SynthesisError("\n".join([heading, *(errors[:3] or [last_line.strip()])]))
 
 
 def synthesis_script(reads: Sequence[str], top: str, writes: Sequence[str]) -> str:

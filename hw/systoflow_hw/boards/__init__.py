@@ -43,7 +43,7 @@ class Board:
         fastest = 1e3 / self.sdram.t_ck
         if not 10 <= self.clock_mhz <= fastest:
             raise ConfigError(
-                f"the clock must be from 10 MHz to the SDRAM's {fastest:.0f}, got {self.clock_mhz:g}"
+                f"the clock must be from 10 to {fastest:.0f} MHz, got {self.clock_mhz:g}"
             )
         if abs(self.clock_hz / self.bit_cycles / protocol.BAUD - 1) > _BAUD_TOLERANCE:
             raise ConfigError(

@@ -1,0 +1,42 @@
+"""`systoflow verilog`: writes the core for use in another design."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+
+from systoflow.atomic import write_atomically
+from systoflow.cli import bad_input
+from systoflow.cli.errors import check_writable
+from systoflow.cli.terminal import progress, say
+from systoflow_hw.config import Config, load_config
+
+
+@click.command()
+@click.option("--config", "source", default="default", metavar="PRESET|FILE.toml")
+@click.option(
+    "--output",
+    "-o",
+    required=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder for the Verilog, its C header and its configuration.",
+)
+def verilog(source: str, output: Path) -> None:
+    """Write the core as Verilog, with a C header of its registers."""
+    from systoflow_hw.header import c_header
+    from systoflow_hw.verilog import CORE_MODULE, core_verilog
+
+    writers: dict[Path, Callable[[Config], str]] = {
+        output / f"{CORE_MODULE}.v": core_verilog,
+        output / f"{CORE_MODULE}.h": c_header,
+        output / f"{CORE_MODULE}.toml": Config.to_toml,
+    }
+    with bad_input():
+        config = load_config(source)
+        output.mkdir(parents=True, exist_ok=True)
+    check_writable(*writers)
+    with progress("Generating the RTL"):
+        texts = {path: write(config) for path, write in writers.items()}
+    for path, text in texts.items():
+        write_atomically(path, text.encode())
+        say(f"Wrote {path}")

@@ -1,0 +1,35 @@
+import dataclasses
+
+import pytest
+
+from systoflow_hw.boards import all_boards, load_board
+from systoflow_hw.config import PRESETS, ConfigError
+
+
+@pytest.mark.parametrize(("name", "pes"), [("ulx3s-25f", 16), ("ulx3s-85f", 128)])
+def test_each_board_has_the_preset_of_its_name(name, pes):
+    board = load_board(name)
+    assert board.config == PRESETS[name]
+    assert board.config.pes >= pes
+    assert board.clock_mhz >= 75
+    assert board.sdram.size_bytes == 32 << 20
+
+
+def test_an_unknown_board_lists_the_others():
+    with pytest.raises(ConfigError, match=", ".join(all_boards())):
+        load_board("ulx3s")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"config": PRESETS["default"]}, "bus_bytes must be 2"),
+        ({"clock_mhz": 150}, "from 10 to 133 MHz"),
+        ({"clock_mhz": float("nan")}, "from 10 to 133 MHz"),
+        ({"clock_mhz": 25}, "within 2% of 3,000,000 baud"),
+        ({"name": "a-name-too-long-to-send"}, "at most 16 bytes"),
+    ],
+)
+def test_a_board_that_could_not_work_is_refused(change, message):
+    with pytest.raises(ConfigError, match=message):
+        dataclasses.replace(load_board("ulx3s-25f"), **change)

@@ -1,0 +1,132 @@
+"""`board flash`, and models run on `board simulate` just as they would be on a real board."""
+
+import contextlib
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from systoflow.cli import main
+from systoflow_hw.boards import load_board
+from systoflow_systolic.driver import Driver
+from systoflow_systolic.link import SerialBackend
+from tests.shared import shared_path
+from tests.systolic.link.lines import noisy_port, residual_layer
+
+REPORT_V1 = Path(__file__).parents[2] / "fixtures" / "synth_report_v1.json"
+
+
+@contextlib.contextmanager
+def simulated(name):
+    """The port of a virtual board, which must end cleanly: a breach of the SDRAM would not."""
+    command = [sys.executable, "-m", "systoflow.cli", "board", "simulate", "--board", name]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process.stdout.readline().strip()
+        finally:
+            process.terminate()
+    assert process.returncode == 0
+
+
+def run_tiny(name, port, folder):
+    """Check two samples of an MLPerf Tiny model, and return the report."""
+    model, inputs, expected = (
+        shared_path("models", "mlperf-tiny", name + end)
+        for end in (".tflite", "_inputs.npy", "_expected.npy")
+    )
+    np.save(folder / "in.npy", np.load(inputs)[:2])
+    files = ("-i", folder / "in.npy", "-o", folder / "out.npz", "--report", folder / "report.json")
+    command = ["run", model, "--backend", "board", "--port", port, *files]
+    result = CliRunner().invoke(main, list(map(str, command)))
+    assert result.exit_code == 0, result.output
+    (got,) = np.load(folder / "out.npz").values()
+    np.testing.assert_array_equal(got, np.load(expected)[:2], strict=True)
+    return json.loads((folder / "report.json").read_text())
+
+
+def test_a_layer_runs_on_the_virtual_board_and_its_weights_stay_there():
+    board = load_board("ulx3s-25f")
+    program, inputs, wanted = residual_layer(board.config)
+    with simulated(board.name) as port:
+        SerialBackend(port).close()  # Hosts come and go.
+        with contextlib.closing(Driver(SerialBackend(port))) as driver:
+            assert driver.config == board.config
+            first = driver.run(program, [np.zeros_like(inputs[0])])
+            second = driver.run(program, inputs)
+    np.testing.assert_array_equal(second.outputs[0], wanted)
+    assert second.bytes_sent == first.bytes_sent - len(program.image)
+
+
+@pytest.mark.acceptance
+@pytest.mark.parametrize(
+    ("name", "model"),
+    [*(("ulx3s-85f", model) for model in ("ic", "kws", "vww", "ad")), ("ulx3s-25f", "ic")],
+)
+def test_the_tiny_models_give_their_bits(name, model, tmp_path):
+    board = load_board(name)
+    with simulated(name) as port:
+        report = run_tiny(model, port, tmp_path)
+    assert (report["programs"], report["pes"]) == (1, board.config.pes)
+    if (name, model) == ("ulx3s-85f", "ic"):
+        assert report["cycles"] / 2 / board.clock_hz <= 3e-3
+
+
+@pytest.mark.acceptance
+def test_a_model_gives_its_bits_through_a_noisy_cable(tmp_path):
+    with simulated("ulx3s-25f") as port, noisy_port(port, rate=2e-4) as (noisy, noises):
+        run_tiny("kws", noisy, tmp_path)
+    assert sum(noise.faults for noise in noises) > 10
+
+
+@pytest.fixture
+def flash(tmp_path, monkeypatch):
+    """Runs the command on a finished build, with `script` as openFPGALoader."""
+    shutil.copy(REPORT_V1, tmp_path / "report.json")
+    (tmp_path / "top.bit").touch()
+    monkeypatch.setenv("PATH", str(tmp_path))
+
+    def run(*options, script=None):
+        if script:
+            (tmp_path / "openFPGALoader").write_text(f"#!/bin/sh\n{script}\n")
+            (tmp_path / "openFPGALoader").chmod(0o755)
+        return CliRunner().invoke(main, ["board", "flash", str(tmp_path), *options])
+
+    return run
+
+
+@pytest.mark.parametrize(("options", "target"), [([], "sram"), (["--permanent"], "flash")])
+def test_flash_calls_the_loader(flash, tmp_path, options, target):
+    assert flash(*options, script='echo "$@" > "$0.called"').exit_code == 0
+    called = (tmp_path / "openFPGALoader.called").read_text()
+    assert called == f"--board ulx3s --write-{target} {tmp_path / 'top.bit'}\n"
+
+
+@pytest.mark.parametrize(
+    ("script", "message"), [(None, "apt install openfpgaloader"), ("exit 1", "is plugged in")]
+)
+def test_flash_says_what_to_do_about_the_loader(flash, script, message):
+    result = flash(script=script)
+    assert result.exit_code == 1
+    assert message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "message"),
+    [
+        ("top.bit", None, "has no top.bit"),
+        ("report.json", "[]", "is not a report of"),
+        ("report.json", '{"format_version": 1, "boa', "is not a report of"),
+        ("report.json", '{"format_version": 9, "board": "ulx3s-25f"}', "format_version 9"),
+        ("report.json", '{"format_version": 1, "board": "arty"}', "unknown board 'arty'"),
+    ],
+)
+def test_flash_refuses_a_folder_that_is_no_build(flash, tmp_path, file, text, message):
+    (tmp_path / file).write_text(text) if text else (tmp_path / file).unlink()
+    result = flash(script="exit 0")
+    assert result.exit_code == 2
+    assert message in result.stderr
