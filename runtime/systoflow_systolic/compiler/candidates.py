@@ -1,12 +1,11 @@
 """The tilings that a stage could have, each with its cost when the engines overlap."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from systoflow_hw.config import Config
-from systoflow_hw.isa import CHANNEL_VECTORS, Drain, Matrix, Transfer, bit_fields
+from systoflow_hw.isa import Drain, Matrix, Transfer, bit_fields
 from systoflow_sim.memory import MemoryTiming
 from systoflow_systolic.compiler import timing
 from systoflow_systolic.compiler.memory import ceil_div, round_up
@@ -16,7 +15,7 @@ from systoflow_systolic.compiler.tiling import Piece, Tiling, line_step, loops_f
 
 _LIMITS = {field.name: (1 << field.width) - 1 for field in bit_fields(Matrix)}
 _MAX_REACH = 1 << 20  # Keeps coordinates, padding included, well inside their signed fields.
-_SHORTLIST = 5
+_SHORTLIST = 5  # Shapes of band that the planner gets to choose from.
 _CONTENTION = 0.02  # The share of the other engines' work that fails to hide behind the slowest.
 
 
@@ -37,9 +36,19 @@ class Task(NamedTuple):
 
 
 class PieceCost(NamedTuple):
-    piece: Piece
-    load: float
     matrix: float
+    load: float
+    """Cycles of the array, and of the load of the box."""
+    weights: int
+    box: int
+    """Vectors."""
+
+
+class _SinkCost(NamedTuple):
+    drain: float
+    store: float
+    lag: float
+    vectors: float
 
 
 class Candidate(NamedTuple):
@@ -52,7 +61,8 @@ class Candidate(NamedTuple):
     """From a job's last input to the arrival of the token that says it is stored."""
     footprint: int
     """Bytes of the scratchpad that are in use at a time."""
-    pieces: list[PieceCost]
+    pieces: list[tuple[Piece, PieceCost]]
+    """Those of the job that reads the most."""
 
 
 class Appraiser:
@@ -139,73 +149,67 @@ class Appraiser:
             yield tiling._replace(blocks=round_up(ceil_div(tiling.blocks, 4), unit))
 
     def _appraise(self, tiling: Tiling) -> Candidate:
+        """A job takes about as long as its slowest engine, or the bus."""
         geometry, config = self._geometry, self._config
         down = ceil_div(geometry.y.outputs, tiling.height)
         across = ceil_div(geometry.x.outputs, tiling.width)
         lines, pixels = geometry.y.outputs / down, geometry.x.outputs / across
-        pieces = tiling.pieces(geometry, self._span, config.cols)
-        costs, known, totals = [], {}, Counter[str]()
-        for piece in pieces:
+        pieces, by_shape = [], {}
+        for piece in tiling.pieces(geometry, self._span, config.cols):
             shape = len(piece.blocks(config.cols)), *map(len, piece)
-            if shape not in known:
-                known[shape] = self._piece_costs(tiling, piece, lines, lines * pixels)
-            totals.update(known[shape])
-            costs.append(PieceCost(piece, known[shape]["load"], known[shape]["matrix"]))
+            if shape not in by_shape:
+                by_shape[shape] = self._piece_cost(tiling, piece, lines, pixels)
+            pieces.append((piece, by_shape[shape]))
+        total = PieceCost(*map(sum, zip(*(cost for _, cost in pieces), strict=True)))
+        sink = self._sink_cost(lines, pixels, across)
 
-        stays = totals["box"] <= config.activation_bytes
-        footprint = totals["box"] if stays else self._box_bytes(tiling)
-        loads = 1 / self._sharers if stays else 1.0  # Of the band's input, for each job.
-        drain, store, lag, sink_vectors = self._sink_costs(lines, pixels, across)
-        matrix = totals["matrix"]
-        if 2 * footprint > config.activation_bytes:
-            matrix += totals["load"] * loads
+        # A band's input stays for all the jobs that read it, if it fits. Else each loads it anew.
+        stays = total.box * config.cols <= config.activation_bytes
+        footprint = total.box * config.cols if stays else self._box_bytes(tiling)
+        loads = 1 / self._sharers if stays else 1.0
+        exposed = total.load * loads if 2 * footprint > config.activation_bytes else 0
         code = len(pieces) * (Matrix.BYTES + Transfer.BYTES * loads) + Drain.BYTES + Transfer.BYTES
-        vectors = totals["weights"] + (totals["box"] * loads + code) / config.cols + sink_vectors
+        vectors = total.weights + total.box * loads + sink.vectors + code / config.cols
         bus = timing.bus_cycles(vectors, config, self._memory)
-        busy = matrix, drain, store, bus, totals["load"] * loads
+        busy = total.matrix + exposed, total.load * loads, sink.drain, sink.store, bus
         job = max(busy) + _CONTENTION * (sum(busy) - max(busy))
         bands = geometry.images * down * across
-        return Candidate(
-            tiling, bands * len(geometry.spans) * job, bands, job, lag, footprint, costs
-        )
+        cycles = bands * len(geometry.spans) * job
+        return Candidate(tiling, cycles, bands, job, sink.lag, footprint, pieces)
 
-    def _piece_costs(
-        self, tiling: Tiling, piece: Piece, lines: float, outputs: float
-    ) -> dict[str, float]:
+    def _piece_cost(self, tiling: Tiling, piece: Piece, lines: float, pixels: float) -> PieceCost:
         geometry, config = self._geometry, self._config
         loops = loops_for(geometry, piece, config)
         blocks = 1 if geometry.packed else len(piece.blocks(config.cols))
         own = Tiling(tiling.height, tiling.width, blocks, len(piece.rows), len(piece.columns))
         height, line = self._box(own)
-        vectors = height * line / config.cols
+        vectors = height * line // config.cols
         is_whole = tiling.width == geometry.x.outputs and len(piece.columns) == geometry.x.taps
         runs = blocks if is_whole else blocks * height
         bursts = runs * timing.bursts_in(vectors / runs, config)
-        slots = timing.slots(outputs, lines, loops.taps, loops.dwell)
+        slots = timing.slots(lines * pixels, lines, loops.taps, loops.dwell)
         tile, tiles = timing.tile_cycles(geometry.mode, slots, config), loops.tiles(piece)
-        return {
-            "matrix": (tiles - 1) * tile + timing.last_tile_cycles(tile, config),
-            "weights": tiles * tile_vectors(geometry.mode, loops.taps, config),
-            "load": timing.read_cycles(vectors, bursts, config, self._memory),
-            "box": height * line,
-        }
+        return PieceCost(
+            matrix=(tiles - 1) * tile + timing.last_tile_cycles(tile, config),
+            load=timing.read_cycles(vectors, bursts, config, self._memory),
+            weights=tiles * tile_vectors(geometry.mode, loops.taps, config),
+            box=vectors,
+        )
 
-    def _sink_costs(self, lines: float, pixels: float, across: int) -> tuple[float, ...]:
-        """For one job: the drain's cycles, the store's, their lag, and the vectors moved."""
+    def _sink_cost(self, lines: float, pixels: float, across: int) -> _SinkCost:
         task, config, outputs = self._task, self._config, lines * pixels
         depth = timing.RAW_STEPS if task.is_raw else 1
         runs = outputs if task.scatters else lines if across > 1 else 1
         bursts = runs * timing.bursts_in(outputs * depth / runs, config)
         store = timing.write_cycles(outputs * depth, bursts, config, self._memory)
-        pace = timing.drain_pace(task.is_raw, config)
-        drain = outputs * pace + timing.drain_gap(task.has_tables, not task.is_raw, config)
+        pace, latency = timing.drain_pace(task.is_raw, config), timing.array_latency(config)
+        setup = timing.setup_cycles(0, not task.is_raw, config)
         # A finishing tile waits for room for all its sums, which may leave the drain idle.
-        spare = (config.accumulator_depth - outputs) * pace
-        latency = timing.array_latency(config)
-        drain = max(drain, latency + outputs * pace - spare)
+        starved = latency - (config.accumulator_depth - outputs) * pace
+        drain = outputs * pace + max(timing.drain_gap(task.has_tables, config) + setup, starved)
         lag = latency + timing.drain_latency(task.has_tables) + max(outputs * pace, store) - outputs
         lag += config.burst_vectors + timing.write_latency(self._memory)
-        return drain, store, lag, outputs * (depth + task.has_operand) + CHANNEL_VECTORS
+        return _SinkCost(drain, store, lag, outputs * (depth + task.has_operand) + setup)
 
 
 def _sizes(total: int, most: int, growth: float) -> Iterator[int]:

@@ -120,12 +120,12 @@ class _Run:
             for rule, kept in legality(queue, instruction, self._config).items():
                 if not kept:
                     raise ProgramError(f"breaks the rule on its {rule}")
-            for token in Token(instruction.take) if instruction.take else ():
+            for token in streams.tokens(instruction.take):
                 yield from self._take(queue, self._tokens[token], 1)
                 self._takers[token].append(clock[queue])
             yield from engine(queue, instruction)
             clock[queue] += 1
-            for token in Token(instruction.give) if instruction.give else ():
+            for token in streams.tokens(instruction.give):
                 self._give(token, tuple(clock))
 
     def _give(self, token: Token, clock: Clock) -> None:

@@ -1,40 +1,42 @@
 """The cycle model: estimates what the RTL's counters would show for a program."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from systoflow_hw.config import QUEUE_BYTES, Config
 from systoflow_hw.isa import (
     FORMATS,
     TOKEN_ROUTES,
+    Drain,
     DrainMode,
     Instruction,
+    Matrix,
     Opcode,
     Queue,
-    Token,
     Transfer,
 )
 from systoflow_hw.registers import COUNTERS, Register
 from systoflow_sim.memory import MemoryTiming
 from systoflow_systolic.compiler import streams, timing
-from systoflow_systolic.compiler.fluid import Pool, Process, Simulation, Take, Work
+from systoflow_systolic.compiler.fluid import Pool, Process, Simulation, Work
 from systoflow_systolic.compiler.memory import ceil_div
+from systoflow_systolic.compiler.meter import Meter
 
+Counters = dict[Register, int]
+
+_LOADS = Queue.LOAD, Queue.OPERANDS, Queue.WEIGHTS
 _WAITS = Register.WAIT_INPUT, Register.WAIT_WEIGHTS, Register.WAIT_DRAIN
-_TOKEN_CYCLES = 8  # From the end of a token's giver to the start of its taker.
-_START_CYCLES = 12
-_FETCH_CYCLES = 3  # At the start all queues fetch at once, and those first in order go first.
 
 
 @dataclass(frozen=True)
 class Estimate:
     """Estimated counters."""
 
-    records: list[dict[Register, int]]
+    records: list[Counters]
     """The running totals at each PROFILE instruction."""
-    total: dict[Register, int]
+    total: Counters
 
     @property
     def cycles(self) -> int:
@@ -47,210 +49,180 @@ def estimate_queues(
     return _Core(queues, config, memory).run()
 
 
-class _Charge(NamedTuple):
-    """How a step under way is counted. The time in which it is not busy goes to `stalled`."""
-
-    step: Work | Take
-    since: float
-    stalled: Register | None
-    busy: Register | None
-    busy_cycles: float
-    traffic: Register
-    vectors: float
-
-
 class _Core:
-    """One process for each queue. Each mirrors its engine, one instruction at a time."""
+    """One process for each queue, and one that fetches their instructions.
+
+    Time in a pipeline holds nothing else up, so it appears only as the delay of a token.
+    """
 
     def __init__(
-        self, queues: Mapping[Queue, Sequence[Any]], config: Config, memory: MemoryTiming
+        self, queues: Mapping[Queue, Sequence[Instruction]], config: Config, memory: MemoryTiming
     ) -> None:
         self._queues, self._config, self._memory = queues, config, memory
         self._simulation = Simulation()
         self._tokens = {token: Pool() for token in TOKEN_ROUTES}
-        self._weights, self._operands = Pool(config.weight_vectors), Pool(config.staging_vectors)
-        self._results = Pool(config.staging_vectors)
-        self._room, self._sums = Pool(level=config.accumulator_depth), Pool()
-        self._last_sums: list[float] = []  # When each finishing tile's last sum can be drained.
-        self._counted = Counter[Register]()
-        self._charges: dict[Queue, _Charge] = {}
-        self._records: list[dict[Register, int]] = []
-        self._fetch_cycles = {
-            queue: timing.bus_cycles(form.BYTES / config.cols, config, memory)
-            for queue, form in FORMATS.items()
-        }
+        self._code = Pool(capacity=len(Queue) * QUEUE_BYTES / 2)
+        self._weights = Pool(capacity=config.weight_vectors)
+        self._operands = Pool(capacity=config.staging_vectors)
+        self._results = Pool(capacity=config.staging_vectors)
+        self._room, self._finished = Pool(level=config.accumulator_depth), Pool()
+        self._last_sums: deque[float] = deque()
+        """When the last sum of each finishing tile reaches the drain."""
+        self._answered = 0.0
+        """When memory answers the latest store."""
+        self._meters: list[Meter] = []
+        self._loads_open = set(_LOADS)
+        self._loads_end = 0.0
+        self._records: list[Counters] = []
+        self._load_busy_sum = 0.0
 
     def run(self) -> Estimate:
-        engines = {
-            Queue.MATRIX: self._matrix(),
-            Queue.DRAIN: self._drain(),
-            Queue.STORE: self._store(),
-            Queue.LOAD: self._load(Queue.LOAD, None),
-            Queue.OPERANDS: self._load(Queue.OPERANDS, self._operands),
-            Queue.WEIGHTS: self._load(Queue.WEIGHTS, self._weights),
-        }
-        self._simulation.run(self._start(queue, engine) for queue, engine in engines.items())
-        total = self._snapshot(self._simulation.now + timing.write_latency(self._memory))
-        return Estimate(self._records, total)
-
-    def _start(self, queue: Queue, engine: Process) -> Process:
-        if not self._queues[queue]:
-            return
-        ahead = (
-            min(len(self._queues[other]), QUEUE_BYTES // FORMATS[other].BYTES)
-            * max(_FETCH_CYCLES, self._fetch_cycles[other])
-            for other in Queue
-            if other < queue or queue >= Queue.LOAD
+        loading = Register.LOAD_BUSY, Register.LOAD_STALLED
+        storing = Register.STORE_BUSY, Register.STORE_STALLED, Register.WRITE_BEATS
+        self._simulation.run(
+            [
+                self._fetch(),
+                self._queue(
+                    Queue.MATRIX, self._matrix, Register.MATRIX_BUSY, Register.WAIT_WEIGHTS
+                ),
+                self._queue(Queue.DRAIN, self._drain, Register.DRAIN_BUSY, Register.DRAIN_STALLED),
+                self._queue(Queue.STORE, self._store, *storing),
+                *(self._queue(queue, self._load, *loading) for queue in _LOADS),
+            ]
         )
-        yield Work(_START_CYCLES + sum(ahead) + timing.read_latency(self._memory))
-        yield from engine
-        self._charge(queue, None)
+        end = max(self._simulation.now, self._answered) + timing.CONTROL_CYCLES
+        return Estimate(self._records, self._snapshot(end))
 
-    def _matrix(self) -> Process:
-        config, queue = self._config, Queue.MATRIX
-        for matrix in self._queues[queue]:
-            yield from self._take_tokens(queue, matrix, Register.WAIT_INPUT)
-            lines = ceil_div(matrix.outputs, matrix.columns)
-            slots = timing.slots(matrix.outputs, lines, matrix.taps, matrix.dwell)
-            tile = timing.tile_cycles(matrix.mode, slots, config)
-            vectors = streams.tile_vectors(matrix.mode, matrix.taps, config)
-            tiles = streams.tile_count(matrix) - 1
-            if cycles := tiles * tile + matrix.weight_zero * timing.MIN_TILE_CYCLES:
-                flows = _flows((self._weights, -tiles * vectors - matrix.weight_zero))
-                work = Work(cycles, flows=flows)
-                yield self._charge(
-                    queue, work, Register.WAIT_WEIGHTS, Register.MATRIX_BUSY, tiles * slots
-                )
-            yield self._charge(queue, Take(self._weights, vectors), Register.WAIT_WEIGHTS)
-            if matrix.finish:
-                yield self._charge(queue, Take(self._room, matrix.outputs), Register.WAIT_DRAIN)
-                self._simulation.deliver(self._sums, timing.array_latency(config))
-                self._last_sums.append(self._simulation.now + timing.array_latency(config) + slots)
-            work = Work(timing.last_tile_cycles(tile, config), self._fetch_cycles[queue])
-            yield self._charge(queue, work, Register.WAIT_WEIGHTS, Register.MATRIX_BUSY, slots)
-            self._give_tokens(matrix, timing.read_latency(self._memory))
+    def _meter(self, *counters: Register) -> Meter:
+        self._meters.append(Meter(self._simulation, *counters))
+        return self._meters[-1]
 
-    def _drain(self) -> Process:
-        """Each instruction is taken to drain one finishing tile, as the compiler's do."""
-        config, queue = self._config, Queue.DRAIN
-        counters = Register.DRAIN_STALLED, Register.DRAIN_BUSY
-        for index, drain in enumerate(self._queues[queue]):
-            self._count_fetch(queue)
-            has_tables = drain.mode >= DrainMode.LOOKUP
-            tables = streams.table_count(drain) * timing.table_cycles(config)
-            cycles = timing.drain_gap(has_tables, drain.load_channels, config) + tables
-            flows = _flows((self._operands, -streams.setup_vectors(drain, config)))
-            busy = cycles - timing.drain_gap(has_tables, False, config)
-            yield self._charge(
-                queue, Work(cycles, self._fetch_cycles[queue], flows), *counters, busy
-            )
-            yield self._charge(queue, Take(self._sums), Register.DRAIN_STALLED)
-            busy = drain.count * timing.drain_pace(drain.mode == DrainMode.RAW, config)
-            flows = _flows(
-                (self._room, drain.count),
-                (self._results, drain.count * streams.results_a_sum(drain)),
-                (self._operands, -drain.count * (drain.mode == DrainMode.ADD)),
-            )
-            work = Work(max(busy, self._last_sums[index] - self._simulation.now), flows=flows)
-            yield self._charge(queue, work, *counters, busy)
+    def _fetch(self) -> Process:
+        size = sum(len(self._queues[queue]) * form.BYTES for queue, form in FORMATS.items())
+        cycles = timing.bus_cycles(size / self._config.cols, self._config, self._memory)
+        meter = self._meter(Register.LOAD_BUSY, Register.LOAD_STALLED)
+        work = Work(cycles, cycles, ((self._code, size),))
+        yield meter.work(work, busy=0, beats=size / self._config.bus_bytes)
+        meter.stop()
 
-    def _store(self) -> Process:
-        config, memory, queue = self._config, self._memory, Queue.STORE
-        counters = Register.STORE_STALLED, Register.STORE_BUSY
-        answered = 0.0
-        for store in self._queues[queue]:
-            self._count_fetch(queue)
-            vectors, bursts = store.length * store.runs, self._bursts(store)
-            flows = _flows((self._results, -vectors))
-            if store.opcode == Opcode.PROFILE:
-                yield self._charge(
-                    queue, Work(max(0, answered - self._simulation.now)), *counters, 1e9
-                )
-                self._records.append(self._snapshot(self._simulation.now))
-                flows = ()
-            bus = timing.bus_cycles(vectors, config, memory)
-            cycles = timing.write_cycles(vectors, bursts, config, memory)
-            work = Work(cycles, bus + self._fetch_cycles[queue], flows)
-            busy = bus + bursts * timing.write_latency(memory)
-            yield self._charge(queue, work, *counters, busy, Register.WRITE_BEATS, vectors)
-            # The last burst could start only when all of it had left the drain.
-            lag = timing.drain_latency(False) + bus / bursts + timing.write_latency(memory)
-            answered = self._simulation.now + lag
-            self._give_tokens(store, lag + timing.read_latency(memory))
+    def _queue(
+        self, queue: Queue, engine: Callable[[Queue, Any, Meter], Process], *counters: Register
+    ) -> Process:
+        meter, instructions, size = (
+            self._meter(*counters),
+            self._queues[queue],
+            FORMATS[queue].BYTES,
+        )
+        starved = Register.WAIT_INPUT if queue == Queue.MATRIX else None
+        batch = QUEUE_BYTES // 2 // size
+        if instructions:
+            yield Work(self._start_cycles(queue))
+        for index, instruction in enumerate(instructions):
+            if index % batch == 0:
+                yield meter.wait(self._code, min(batch, len(instructions) - index) * size)
+            for token in streams.tokens(instruction.take):
+                yield meter.wait(self._tokens[token], cause=starved)
+            yield from engine(queue, instruction, meter)
+            for token in streams.tokens(instruction.give):
+                self._simulation.deliver(self._tokens[token], self._token_delay(queue))
+        meter.stop()
+        if queue in _LOADS:
+            self._loads_open.remove(queue)
+            self._loads_end = self._simulation.now
 
-    def _load(self, queue: Queue, buffer: Pool | None) -> Process:
-        """Requests follow each other without a gap, so latency shows only after a token."""
+    def _start_cycles(self, queue: Queue) -> float:
+        """All queues fetch at once, and those first in order go first. Loads then wait for data."""
+        latency = timing.read_latency(self._memory)
+        earlier = (
+            min(len(self._queues[other]), QUEUE_BYTES // FORMATS[other].BYTES)
+            for other in Queue
+            if other < queue
+        )
+        return sum(earlier) * timing.FETCH_CYCLES + latency * (2 if queue in _LOADS else 1)
+
+    def _token_delay(self, giver: Queue) -> float:
+        """Requests follow each other with no gap, so a read's latency shows only after a token."""
+        if giver == Queue.LOAD:
+            return timing.TOKEN_CYCLES
+        written = self._answered - self._simulation.now if giver == Queue.STORE else 0
+        return written + timing.TOKEN_CYCLES + timing.read_latency(self._memory)
+
+    def _matrix(self, _: Queue, matrix: Matrix, meter: Meter) -> Process:
+        config = self._config
+        lines = ceil_div(matrix.outputs, matrix.columns)
+        slots = timing.slots(matrix.outputs, lines, matrix.taps, matrix.dwell)
+        tile = timing.tile_cycles(matrix.mode, slots, config)
+        vectors = streams.tile_vectors(matrix.mode, matrix.taps, config)
+        earlier = streams.tile_count(matrix) - 1
+        if cycles := earlier * tile + matrix.weight_zero * timing.MIN_TILE_CYCLES:
+            flows = _flows((self._weights, -earlier * vectors - matrix.weight_zero))
+            yield meter.work(Work(cycles, flows=flows), earlier * slots)
+        yield meter.wait(self._weights, vectors)
+        if matrix.finish:
+            yield meter.wait(self._room, matrix.outputs, Register.WAIT_DRAIN)
+            self._simulation.deliver(self._finished, timing.array_latency(config))
+            self._last_sums.append(self._simulation.now + timing.array_latency(config) + slots)
+        yield meter.work(Work(timing.last_tile_cycles(tile, config)), slots)
+
+    def _drain(self, _: Queue, drain: Drain, meter: Meter) -> Process:
+        """It is taken to drain one finishing tile, as those that the compiler writes do."""
+        config = self._config
+        setup = timing.setup_cycles(streams.table_count(drain), drain.load_channels, config)
+        flows = _flows((self._operands, -streams.setup_vectors(drain, config)))
+        gap = timing.drain_gap(drain.mode >= DrainMode.LOOKUP, config)
+        yield meter.work(Work(gap + setup, flows=flows), setup)
+        yield meter.wait(self._finished)
+        busy = drain.count * timing.drain_pace(drain.mode == DrainMode.RAW, config)
+        flows = _flows(
+            (self._room, drain.count),
+            (self._results, drain.count * streams.results_a_sum(drain)),
+            (self._operands, -drain.count * (drain.mode == DrainMode.ADD)),
+        )
+        cycles = max(busy, self._last_sums.popleft() - self._simulation.now)
+        yield meter.work(Work(cycles, flows=flows), busy)
+
+    def _store(self, _: Queue, store: Transfer, meter: Meter) -> Process:
         config, memory = self._config, self._memory
-        counters = Register.LOAD_STALLED, Register.LOAD_BUSY
-        yield Work(timing.read_latency(memory))
-        for load in self._queues[queue]:
-            yield from self._take_tokens(queue, load, Register.LOAD_STALLED)
-            vectors, bursts = load.length * load.runs, self._bursts(load)
-            bus = timing.bus_cycles(vectors, config, memory)
-            cycles = timing.read_cycles(vectors, bursts, config, memory)
-            work = Work(
-                cycles, bus + self._fetch_cycles[queue], ((buffer, vectors),) if buffer else ()
+        vectors, bursts = store.length * store.runs, timing.bursts_of(store, config)
+        bus, latency = timing.bus_cycles(vectors, config, memory), timing.write_latency(memory)
+        if store.opcode == Opcode.PROFILE:
+            pending = max(0, self._answered - self._simulation.now)
+            yield meter.work(Work(pending), pending)
+            self._records.append(self._snapshot(self._simulation.now))
+            flows, lag = _flows(), 0.0
+        else:
+            # The last burst can start only when all of it has left the drain.
+            flows, lag = (
+                _flows((self._results, -vectors)),
+                timing.drain_latency(False) + bus / bursts,
             )
-            busy = bus + bursts * timing.read_latency(memory)
-            yield self._charge(queue, work, *counters, busy, Register.READ_BEATS, vectors)
-            self._give_tokens(load, 0)
+        work = Work(timing.write_cycles(vectors, bursts, config, memory), bus, flows)
+        yield meter.work(work, bus + bursts * latency, latency, vectors * config.beats_per_vector)
+        self._answered = self._simulation.now + lag + latency
 
-    def _bursts(self, transfer: Transfer) -> float:
-        burst = self._config.burst_vectors
-        if transfer.runs > 1 and transfer.stride // self._config.cols % burst:
-            return transfer.runs * timing.bursts_in(transfer.length, self._config)
-        lead = transfer.address // self._config.cols % burst
-        return transfer.runs * ceil_div(lead + transfer.length, burst)
+    def _load(self, queue: Queue, load: Transfer, meter: Meter) -> Process:
+        config, memory = self._config, self._memory
+        vectors, bursts = load.length * load.runs, timing.bursts_of(load, config)
+        bus, latency = timing.bus_cycles(vectors, config, memory), timing.read_latency(memory)
+        buffer = self._weights if queue == Queue.WEIGHTS else self._operands
+        flows = () if queue == Queue.LOAD else ((buffer, vectors),)
+        work = Work(timing.read_cycles(vectors, bursts, config, memory), bus, flows)
+        yield meter.work(work, bus + bursts * latency, latency, vectors * config.beats_per_vector)
 
-    def _take_tokens(self, queue: Queue, instruction: Instruction, stalled: Register) -> Process:
-        self._count_fetch(queue)
-        for token in Token(instruction.take) if instruction.take else ():
-            yield self._charge(queue, Take(self._tokens[token]), stalled)
-
-    def _give_tokens(self, instruction: Instruction, delay: float) -> None:
-        for token in Token(instruction.give) if instruction.give else ():
-            self._simulation.deliver(self._tokens[token], delay + _TOKEN_CYCLES)
-
-    def _count_fetch(self, queue: Queue) -> None:
-        self._counted[Register.READ_BEATS] += FORMATS[queue].BYTES // self._config.bus_bytes
-
-    def _charge(
-        self,
-        queue: Queue,
-        step: Any,
-        stalled: Register | None = None,
-        busy: Register | None = None,
-        busy_cycles: float = 0,
-        traffic: Register = Register.READ_BEATS,
-        vectors: float = 0,
-    ) -> Any:
-        """Count the queue's last step, and note how to count the next, which is passed through."""
-        if ended := self._charges.pop(queue, None):
-            self._count(ended, self._counted)
-        if step is not None:
-            now = self._simulation.now
-            self._charges[queue] = _Charge(step, now, stalled, busy, busy_cycles, traffic, vectors)
-        return step
-
-    def _count(self, charge: _Charge, counters: Counter[Any]) -> None:
-        elapsed = self._simulation.now - charge.since
-        if isinstance(charge.step, Work):
-            busy = min(elapsed, charge.step.done * charge.busy_cycles)
-            counters[charge.busy] += busy
-            counters[charge.traffic] += (
-                charge.step.done * charge.vectors * self._config.beats_per_vector
-            )
-            elapsed -= busy
-        counters[charge.stalled] += elapsed
-
-    def _snapshot(self, now: float) -> dict[Register, int]:
-        counters = self._counted.copy()
-        for charge in self._charges.values():
-            self._count(charge, counters)
-        record = {counter: round(counters[counter]) for counter in COUNTERS}
-        record[Register.CYCLES] = round(now)
-        record[Register.MATRIX_STALLED] = sum(record[wait] for wait in _WAITS)
-        return record
+    def _snapshot(self, now: float) -> Counters:
+        readings = [meter.read() for meter in self._meters]
+        counts = {name: sum(reading.get(name, 0) for reading in readings) for name in COUNTERS}
+        counts[Register.CYCLES] = now
+        counts[Register.MATRIX_STALLED] = sum(round(counts[wait]) for wait in _WAITS)
+        # The three kinds of load share two counters, and no cycle counts twice.
+        before = self._records[-1] if self._records else dict.fromkeys(COUNTERS, 0)
+        busy, stalled = before[Register.LOAD_BUSY], before[Register.LOAD_STALLED]
+        open_for = max(0, (now if self._loads_open else self._loads_end) - busy - stalled)
+        newly_busy = min(open_for, counts[Register.LOAD_BUSY] - self._load_busy_sum)
+        self._load_busy_sum = counts[Register.LOAD_BUSY]
+        counts[Register.LOAD_BUSY] = busy + newly_busy
+        counts[Register.LOAD_STALLED] = stalled + open_for - newly_busy
+        return {name: max(before[name], round(count)) for name, count in counts.items()}
 
 
 def _flows(*flows: tuple[Pool, float]) -> tuple[tuple[Pool, float], ...]:

@@ -11,14 +11,18 @@ from collections.abc import Generator, Iterable
 from dataclasses import dataclass
 
 _EPSILON = 1e-6
+_SURPLUS = 0.01  # In every pool, so that rounding never leaves the last consumer short.
 
 
 @dataclass(eq=False, slots=True)
 class Pool:
-    """A buffer's contents, or a count of tokens. One process fills it, and one draws on it."""
+    """A buffer's contents, or tokens. At most one `Work` fills it, and one draws on it."""
 
     capacity: float = math.inf
     level: float = 0.0
+
+    def __post_init__(self) -> None:
+        self.level += _SURPLUS
 
 
 @dataclass(eq=False, slots=True)
@@ -31,6 +35,8 @@ class Work:
     """How much it adds to each pool in all; negative if it draws."""
     done: float = 0.0
     """From 0 to 1."""
+    moving: float = 0.0
+    """The cycles in which it has made any progress."""
 
 
 @dataclass(eq=False, slots=True)
@@ -101,7 +107,9 @@ class Simulation:
             raise RuntimeError("every engine waits for another")
         self.now += span
         for work, speed in zip(works, speeds, strict=True):
-            work.done += speed * span
+            if speed:
+                work.done += speed * span
+                work.moving += span
         for pool, trend in trends.items():
             pool.level += trend * span
 

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from systoflow.quant.rescale import Rescale, Rounding
-from systoflow_systolic.compiler.layers import Add, Concat, Layer, Lookup, Reshape, Tensor
+from systoflow_systolic.compiler.layers import Add, Concat, Layer, Lookup, Product, Reshape, Tensor
 
 IDENTITY = Rescale(np.array([1 << 30]), np.array([30]), Rounding.TWICE)
 
 
 class Epilogue(NamedTuple):
-    """`rescale(table[q] + operand_table[operand])` of a layer's result q; a lookup has no operand."""
+    """`rescale(table[q] + operand_table[operand])` of a result q. A lookup has no operand."""
 
     table: NDArray[np.int32]
     rescale: Rescale = IDENTITY
@@ -88,7 +88,7 @@ class Network:
             self._operations[layer.output] = Operation(layer, epilogue, tensor)
             self._turns[layer.output] = turn
             return
-        tensor, epilogue = max(fusable, key=lambda choice: self._turns[self.root(choice[0])])
+        tensor, epilogue = max(fusable, key=lambda choice: self._preference(choice[0]))
         root = self.root(tensor)
         self._operations[root].append(epilogue)
         self._turns[root] = turn  # Nothing else reads it, so it can wait for the other operand.
@@ -96,6 +96,12 @@ class Network:
         self.readers[root] = self.readers[layer.output]
         if layer.output in self._fetched:
             self._fetched.add(root)
+
+    def _preference(self, tensor: Tensor) -> tuple[int, int]:
+        """Longer sums hide the drain's extra work better. Among equals, the later one wins."""
+        root = self.root(tensor)
+        maker = self._makers[root]
+        return maker.terms if isinstance(maker, Product) else 0, self._turns[root]
 
     def _fuses(self, tensor: Tensor, layer: Layer) -> bool:
         root = self.root(tensor)

@@ -63,6 +63,12 @@ class Product(Layer):
     """Likewise."""
     rescale: Rescale | None = None
 
+    @property
+    def terms(self) -> int:
+        """The products in each sum."""
+        shape = self.weights.shape
+        return int(shape[-2] if isinstance(self, MatMul) else math.prod(shape[:-1]))
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Conv(Product):

@@ -1,7 +1,7 @@
 """Lowers each operation to stages."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -85,6 +85,8 @@ class _Lowering:
             sizes = root.pixels * root.channels, root.channels, tensor.channels, self._cols
             stages = list(relayout.reshape(self._view(root), view, *sizes))
             self.done.append(LoweredLayer(self._network.shaper(tensor), stages))
+        if view.depth != 1:
+            raise ValueError("no layer can read int32 sums")
         return view
 
     def _copy(self, tensor: Tensor, sink: Sink) -> Stage:
@@ -144,54 +146,51 @@ class _Lowering:
 
     def _matmul(self, layer: MatMul, sink: Sink) -> Iterator[Stage]:
         """One stage for each matrix of weights."""
-        *weight_batch, depth, outputs = layer.weights.shape
-        all_zeros = self._weight_zeros(layer, (*weight_batch, 1, outputs))
-        is_single = set(weight_batch) <= {1}
-        if is_single and (stage := self._flatten_and_multiply(layer, sink, all_zeros)):
+        *batch, depth, outputs = layer.weights.shape
+        filters = self._matrices(layer)
+        rows = layer.input.pixels if len(filters) == 1 else layer.input.shape[-2]
+        if len(filters) == 1 and (stage := self._flattened(layer, sink, filters[0])):
             yield stage
             return
-        rows = layer.input.pixels if is_single else layer.input.shape[-2]
         spans = _spans(depth, outputs, 1, self._cols)
         geometry = Geometry(MatrixMode.DENSE, 1, Axis.plain(1), Axis.plain(rows), spans)
-        first = self._product(layer, geometry, self._view(layer.input), sink, None)
-        pairs = [(0, 0)] if is_single else _pairs(layer.input.shape[:-2], tuple(weight_batch))
-        all_values = self._matrices(layer)
-        filters = {}
+        first = self._product(layer, geometry, self._view(layer.input), sink, filters[0])
+        pairs = [(0, 0)] if len(filters) == 1 else _pairs(layer.input.shape[:-2], tuple(batch))
         for index, (left, right) in enumerate(pairs):
-            if right not in filters:
-                zeros = all_zeros and _pick(all_zeros, (outputs,), right)
-                if isinstance(all_values, View):
-                    filters[right] = Filters(all_values.moved(pixels=right * depth), zeros)
-                else:
-                    filters[right] = Filters(
-                        _pick(all_values, (1, 1, depth, outputs), right), zeros
-                    )
             source, target = first.source.moved(pixels=left * rows), sink.at(pixels=index * rows)
             yield replace(first, source=source, sink=target, filters=filters[right])
 
-    def _flatten_and_multiply(
-        self, layer: MatMul, sink: Sink, zeros: HostValue | None
-    ) -> Stage | None:
+    def _flattened(self, layer: MatMul, sink: Sink, filters: Filters) -> Stage | None:
         """Rows that are flattened images stay as they are, under a window of their whole size."""
-        root, (depth, outputs) = self._network.root(layer.input), layer.weights.shape[-2:]
-        if self._storage.find(layer.input) or depth % root.channels:
+        root, outputs = self._network.root(layer.input), layer.output.channels
+        taps, rest = divmod(layer.terms, root.channels)
+        if rest or self._storage.find(layer.input) or isinstance(filters.values, View):
             return None
-        if isinstance(values := self._matrices(layer), View):
-            return None
-        taps = depth // root.channels
         y, x = Axis.plain(layer.input.pixels), Axis(taps, 1, taps)
-        geometry = Geometry(
-            MatrixMode.DENSE, 1, y, x, _spans(root.channels, outputs, 1, self._cols)
+        spans = _spans(root.channels, outputs, 1, self._cols)
+        values = filters.values.then(lambda array: array.reshape(1, taps, -1, outputs))
+        return self._product(
+            layer,
+            Geometry(MatrixMode.DENSE, 1, y, x, spans),
+            self._view(root).as_images(1, taps),
+            sink.as_images(1, 1),
+            replace(filters, values=values),
         )
-        values = _pick(values, (1, taps, root.channels, outputs), 0)
-        filters = Filters(values, zeros and _pick(zeros, (outputs,), 0))
-        source = self._view(root).as_images(1, taps)
-        return self._product(layer, geometry, source, sink.as_images(1, 1), filters)
 
-    def _matrices(self, layer: MatMul) -> HostValue | View:
+    def _matrices(self, layer: MatMul) -> list[Filters]:
+        *batch, depth, outputs = layer.weights.shape
+        zeros, places = self._weight_zeros(layer, (*batch, 1, outputs)), list(np.ndindex(*batch))
+        values: Sequence[HostValue | View]
         if isinstance(layer.weights, Tensor) and not self._storage.is_fed(layer.weights):
-            return self._view(layer.weights)
-        return self._storage.host_value(layer.weights)
+            made = self._view(layer.weights)
+            values = [made.moved(pixels=index * depth) for index in range(len(places))]
+        else:
+            sent = self._storage.host_value(layer.weights)
+            values = [sent.then(itemgetter((*place, np.newaxis, np.newaxis))) for place in places]
+        return [
+            Filters(matrix, zeros and zeros.then(itemgetter((*place, 0))))
+            for matrix, place in zip(values, places, strict=True)
+        ]
 
     def _weight_zeros(self, layer: Product, shape: tuple[int, ...]) -> HostValue | None:
         if not isinstance(layer.weight_zeros, Tensor) and not np.any(layer.weight_zeros):
@@ -200,7 +199,7 @@ class _Lowering:
         return zeros.then(lambda z: np.broadcast_to(z.reshape(z.shape[-len(shape) :]), shape))
 
     def _product(
-        self, layer: Product, geometry: Geometry, source: View, sink: Sink, filters: Filters | None
+        self, layer: Product, geometry: Geometry, source: View, sink: Sink, filters: Filters
     ) -> Stage:
         rescaling = layer.rescale and layouts.rescaling(layer.rescale, layer.bias, self._cols)
         zero = layer.input_zero
@@ -215,6 +214,8 @@ def _axes(tensor: Tensor, window: Window) -> tuple[int, Axis, Axis]:
         return 1, Axis.plain(1), Axis.plain(tensor.pixels)
     if all(a.taps == a.size and a.outputs == a.dilation == 1 and not a.start for a in (y, x)):
         return 1, Axis.plain(images), Axis(window.size, 1, window.size)
+    if Axis.plain(1) in (y, x):  # Sequences run fastest along lines.
+        return 1, Axis.plain(images), x if y == Axis.plain(1) else y
     return images, y, x
 
 
@@ -238,8 +239,3 @@ def _pairs(left: tuple[int, ...], right: tuple[int, ...]) -> list[tuple[int, int
     numbers = (np.arange(np.prod(shape, dtype=int)).reshape(shape) for shape in (left, right))
     lefts, rights = np.broadcast_arrays(*numbers)
     return list(zip(lefts.ravel().tolist(), rights.ravel().tolist(), strict=True))
-
-
-def _pick(batch: HostValue, shape: tuple[int, ...], index: int) -> HostValue:
-    """One of the arrays of `shape` that a batch consists of."""
-    return batch.then(lambda array: array.reshape(-1, *shape)).then(itemgetter(index))

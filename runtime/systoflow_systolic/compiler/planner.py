@@ -7,6 +7,7 @@ together, as the cheapest path through each stage's shortlist.
 from bisect import bisect_left
 from collections.abc import Sequence
 from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
 from systoflow_hw.config import Config
@@ -18,6 +19,7 @@ from systoflow_systolic.compiler.stages import Geometry, Stage
 from systoflow_systolic.compiler.tiling import Tiling
 
 _CACHED = 4096  # Networks repeat their shapes, and so do the programs of one model.
+_CYCLES = attrgetter("cycles")
 
 
 class _Path(NamedTuple):
@@ -48,25 +50,24 @@ def plan(stages: Sequence[Stage], config: Config, memory: MemoryTiming) -> list[
     for stage in stages:
         feeds = earlier is not None and earlier.sink.target.buffer is stage.source.buffer
         steps = _steps(earlier and Task.of(earlier), Task.of(stage), feeds, config, memory)
-        paths = [
-            min(
-                (
-                    _Path(p.cycles + cycles, t, p)
-                    for p, (cycles, t) in zip(paths, ways, strict=True)
-                ),
-                key=lambda path: path.cycles,
-            )
-            for ways in steps
-        ]
+        paths = [_cheapest_extension(paths, ways) for ways in steps]
         earlier = stage
     if earlier is not None:
         lags = (cuts[0].lag for cuts in _shortlist(Task.of(earlier), config, memory))
         paths = [p._replace(cycles=p.cycles + lag) for p, lag in zip(paths, lags, strict=True)]
-    tilings, path = [], min(paths, key=lambda path: path.cycles)
+    tilings, path = [], min(paths, key=_CYCLES)
     while path.tiling and path.before:
         tilings.append(path.tiling)
         path = path.before
     return tilings[::-1]
+
+
+def _cheapest_extension(paths: list[_Path], ways: list[tuple[float, Tiling]]) -> _Path:
+    extended = (
+        _Path(path.cycles + cycles, tiling, path)
+        for path, (cycles, tiling) in zip(paths, ways, strict=True)
+    )
+    return min(extended, key=_CYCLES)
 
 
 @lru_cache(_CACHED)
@@ -79,18 +80,16 @@ def _steps(
     earlier: Task | None, task: Task, feeds: bool, config: Config, memory: MemoryTiming
 ) -> list[list[tuple[float, Tiling]]]:
     """For each shape of band, the best cut and its cycles after each shape of the earlier stage."""
+
+    def cost(cut: Candidate, producer: _Producer | None) -> tuple[float, Tiling]:
+        return cut.cycles + _wait(producer, task.geometry, cut, config, memory), cut.tiling
+
     producers: list[_Producer | None] = [None]
     if earlier is not None:
         shapes = _shortlist(earlier, config, memory)
         producers = [_Producer(earlier.geometry, cuts[0], feeds) for cuts in shapes]
     return [
-        [
-            min(
-                (c.cycles + _wait(producer, task.geometry, c, config, memory), c.tiling)
-                for c in cuts
-            )
-            for producer in producers
-        ]
+        [min(cost(cut, producer) for cut in cuts) for producer in producers]
         for cuts in _shortlist(task, config, memory)
     ]
 
@@ -102,28 +101,25 @@ def _wait(
     config: Config,
     memory: MemoryTiming,
 ) -> float:
-    """How long the array idles for input that the producer has yet to store, or the core to load."""
-    has_room = producer and (
-        producer.candidate.footprint + candidate.footprint <= config.activation_bytes
-    )
-    earliest = -producer.candidate.cycles if producer and has_room else 0.0
+    """How long the array idles for input that is yet to be stored, or to be loaded."""
+    earliest = 0.0
+    if producer and producer.candidate.footprint + candidate.footprint <= config.activation_bytes:
+        earliest = -producer.candidate.cycles
     jobs, worst = len(geometry.spans), 0.0
+    first_block = candidate.pieces[0][0].blocks(config.cols).start
     for band, pixel in _critical_bands(geometry, candidate, producer):
-        # The pieces are those of one job. With groups, the last job reads later blocks.
         for job in {0, jobs - 1}:
-            shift = (
-                geometry.spans[job].start - candidate.pieces[0].piece.channels.start
-            ) // config.cols
+            shift = geometry.spans[job].start // config.cols - first_block  # Groups read their own.
             needed, arrival = (band * jobs + job) * candidate.job, earliest
-            for piece, load, matrix in candidate.pieces:
-                arrival += load
+            for piece, cost in candidate.pieces:
+                arrival += cost.load
                 if producer is not None:
                     blocks = piece.blocks(config.cols)
-                    first = producer.stored(pixel, blocks[0] + shift) + load
-                    last = producer.stored(pixel, blocks[-1] + shift) + load / len(blocks)
+                    first = producer.stored(pixel, blocks[0] + shift) + cost.load
+                    last = producer.stored(pixel, blocks[-1] + shift) + cost.load / len(blocks)
                     arrival = max(arrival, first, last)
                 worst = max(worst, arrival + timing.read_latency(memory) - needed)
-                needed += matrix
+                needed += cost.matrix
     return worst
 
 

@@ -140,7 +140,7 @@ class Schedule:
         return np.ndarray(shape, np.int32, indices, access.offset * indices.itemsize, strides)
 
     def _await(self, token: Token, index: int, taker: Instruction) -> None:
-        """Have `taker` wait for an instruction of the token's giver, unless its queue has already."""
+        """Have `taker` wait for an instruction of the token's giver, if its queue has not yet."""
         if index > self._awaited[token]:
             givers = self.queues[TOKEN_ROUTES[token][0]]
             if index < len(givers) - _HORIZON:

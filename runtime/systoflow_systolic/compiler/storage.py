@@ -1,6 +1,5 @@
 """Keeps track of where each tensor is, and in which layouts."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ from systoflow_hw.config import Config
 from systoflow_sim.memory import MemoryTiming
 from systoflow_systolic.compiler import layouts
 from systoflow_systolic.compiler.fusion import Network
-from systoflow_systolic.compiler.layers import Concat, Conv, Layer, Product, Tensor
+from systoflow_systolic.compiler.layers import Concat, Layer, Product, Tensor
 from systoflow_systolic.compiler.memory import HostValue, View, ceil_div, round_up
 from systoflow_systolic.compiler.timing import write_cycles
 
@@ -74,9 +73,8 @@ class Storage:
 
     def _hides_scatter(self, product: Product, depth: int) -> bool:
         """Whether each result takes so long to compute that it can have a burst of its own."""
-        shape = product.weights.shape
-        summed = shape[-2] * (math.prod(shape[:2]) if isinstance(product, Conv) else 1)
-        return summed / self._config.rows >= write_cycles(2 * depth, 2, self._config, self._memory)
+        tiles = product.terms / self._config.rows
+        return tiles >= write_cycles(2 * depth, 2, self._config, self._memory)
 
     def _plan_join(self, join: Concat) -> None:
         """Have the parts made where they belong. Those that are already elsewhere get copied."""

@@ -1,8 +1,16 @@
 """What each instruction takes from, and puts into, the buffers between the queues."""
 
+from functools import cache
+
 from systoflow_hw.config import TABLE_BYTES, Config
-from systoflow_hw.isa import CHANNEL_VECTORS, Drain, DrainMode, Matrix, MatrixMode
+from systoflow_hw.isa import CHANNEL_VECTORS, Drain, DrainMode, Matrix, MatrixMode, Token
 from systoflow_systolic.compiler.timing import RAW_STEPS
+
+
+@cache
+def tokens(field: int) -> tuple[Token, ...]:
+    """The tokens in an instruction's `take` or `give`."""
+    return tuple(Token(field))
 
 
 def tile_count(matrix: Matrix) -> int:

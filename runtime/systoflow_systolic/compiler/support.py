@@ -58,9 +58,9 @@ def _why_not_product(layer: Product) -> str | None:
 def _largest_sum(layer: Product) -> int:
     """A bound, which looks at the weights only where their number alone would not do."""
     weights, zeros = layer.weights, layer.weight_zeros
-    summed = (-2,) if isinstance(layer, MatMul) else (0, 1, 2)
-    bound = math.prod(weights.shape[axis] for axis in summed) * _MAX_OPERAND**2
+    bound = layer.terms * _MAX_OPERAND**2
     if bound <= _MAX_SUM or isinstance(weights, Tensor) or isinstance(zeros, Tensor):
         return bound
+    summed = (-2,) if isinstance(layer, MatMul) else (0, 1, 2)
     magnitudes = np.abs(weights.astype(np.int16) - np.asarray(zeros, np.int16))
     return int(magnitudes.sum(axis=summed, dtype=np.int64).max()) * _MAX_OPERAND
