@@ -159,7 +159,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--data", type=Path, default="/usr/share/datasets/fashion-mnist")
     parser.add_argument("--output", type=Path, default=DEMO_FOLDER, help="the folder to write to")
-    parser.add_argument("--steps", type=int, default=2400, help=f"batches of {BATCH} images")
+    parser.add_argument("--steps", type=int, default=1800, help=f"batches of {BATCH} images")
     options = parser.parse_args()
     if not options.data.is_dir():
         parser.error(f"there is no {options.data}: install dataset-fashion-mnist, or give --data")
@@ -182,10 +182,9 @@ def main():
     onnx.save(model, options.output / "fashion.onnx")
     bundled = {"pixels": test_pixels[:BUNDLED_IMAGES], "classes": test_classes[:BUNDLED_IMAGES]}
     np.savez_compressed(options.output / "fashion_test.npz", **bundled)
-    quantized = int8_accuracy(options.output / "fashion.onnx", test_pixels, test_classes)
-    print(
-        f"test accuracy: float {np.mean(logits.argmax(1) == test_classes):.2%}, int8 {quantized:.2%}"
-    )
+    as_float = np.mean(logits.argmax(axis=1) == test_classes)
+    as_int8 = int8_accuracy(options.output / "fashion.onnx", test_pixels, test_classes)
+    print(f"accuracy on the test images: float {as_float:.2%}, int8 {as_int8:.2%}")
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ def write_graph(partitions: list[GraphDef], path: Path) -> None:
     if path.suffix.lower() in _RENDERED:
         if shutil.which("dot") is None:
             raise click.ClickException(
-                f"drawing {path} needs Graphviz's `dot` program. Install it, or ask for a .dot file."
+                f"drawing {path} needs Graphviz's `dot`. Install it, or ask for a .dot file."
             )
         command = ["dot", f"-T{path.suffix[1:].lower()}"]
         data = subprocess.run(command, input=data, capture_output=True, check=True).stdout

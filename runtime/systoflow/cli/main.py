@@ -90,16 +90,15 @@ class _Commands(click.Group):
 
 
 def _failure(error: Exception) -> click.ClickException:
-    if isinstance(error, click.ClickException):
-        failure = error
-    elif isinstance(error, ModelError):
-        failure = BadInput(str(error))
-    elif isinstance(error, LookupError | TypeError | AttributeError | AssertionError):
+    message = describe(error)
+    if isinstance(error, LookupError | TypeError | AttributeError | AssertionError):
         # The text of these means little without their type.
-        failure = click.ClickException(f"{error!r}\nRun again with --debug for a traceback.")
-    else:
-        failure = click.ClickException(describe(error))
-    failure.message = "\n".join(map(plain, failure.message.split("\n")))
+        message = f"{error!r}\nRun again with --debug for a traceback."
+    failure = click.ClickException("\n".join(map(plain, message.split("\n"))))
+    if isinstance(error, click.ClickException):
+        failure.exit_code = error.exit_code
+    elif isinstance(error, ModelError):
+        failure.exit_code = BadInput.exit_code
     return failure
 
 

@@ -62,11 +62,7 @@ def quantize(
         raise click.UsageError("Missing option '--calibration'.")
     samples = read_samples(model, files, conversion)
     note(*samples.notes)
-    for run in range(len(samples)):
-        for name, value in samples.values(run).items():
-            if not np.isfinite(value).all():
-                source = samples.pieces[name][run].source
-                raise BadInput(f"{source} holds NaN or infinity, which would spoil every scale")
+    _check_calibration(samples)
 
     with tempfile.TemporaryDirectory() as folder:
         with progress("Calibrating", len(samples)) as advance:
@@ -79,12 +75,25 @@ def quantize(
         before, after = _outputs(model, samples), _outputs(load_model(made), samples)
         write_atomically(output, made.read_bytes())
 
-    say(
-        f"Wrote {output} ({output.stat().st_size:,} bytes), from {counted(samples.count, 'sample')}."
-    )
+    size, source = output.stat().st_size, counted(samples.count, "sample")
+    say(f"Wrote {output} ({size:,} bytes), calibrated on {source}.")
     say("Change in the outputs, on the calibration data:")
     headings = ["output", ">float range", ">largest change", ">RMS change", ">same top class"]
     print_table(headings, ([name, *_change(before[name], after[name])] for name in before))
+
+
+def _check_calibration(samples: Samples) -> None:
+    for name, pieces in samples.pieces.items():
+        is_all_zero = True
+        for piece in pieces:
+            value = piece.value()
+            if not np.isfinite(value).all():
+                raise BadInput(
+                    f"{piece.source} holds NaN or infinity, which would spoil the scales"
+                )
+            is_all_zero = is_all_zero and value.dtype.kind == "f" and not value.any()
+        if is_all_zero:
+            note(f"warning: input {name!r} is all zero, so the scales will not suit real data")
 
 
 def _outputs(model: Model, samples: Samples) -> dict[str, list[Array]]:

@@ -38,8 +38,7 @@ def say(text: str = "") -> None:
 def say_wrapped(text: str, indent: int = 0) -> None:
     """Print prose, folded to a terminal's width. A pipe gets one line."""
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPE_WIDTH
-    margins = {"initial_indent": " " * indent, "subsequent_indent": " " * (indent + 2)}
-    for line in textwrap.wrap(plain(text), width, break_on_hyphens=False, **margins):
+    for line in textwrap.TextWrapper(width, " " * indent, " " * (indent + 2)).wrap(plain(text)):
         say(line)
 
 

@@ -130,13 +130,13 @@ def _zero_point_of(operand: Tensor, zero_point: Any) -> Tensor:
 def _scales(role: str, values: ArrayLike) -> Array:
     scales = np.array(values, np.float64)
     if not np.all(np.isfinite(scales) & (scales > 0)):
-        raise ValueError(f"{role} must be positive and finite, got {values}")
+        raise ValueError(f"{role} must be positive and finite, got {values!r}")
     return scales
 
 
 def _zero_points(role: str, values: ArrayLike) -> Array:
     if np.asarray(values).dtype.kind not in "iu":
-        raise TypeError(f"{role} must be an integer, got {values}")
+        raise TypeError(f"{role} must be an integer, got {values!r}")
     return np.array(values, np.int64)
 
 

@@ -68,7 +68,7 @@ def _reciprocal(fraction: Fixed) -> Fixed:
     for _ in range(3):
         error = _fixed(1, 2) - multiply(half, estimate)
         estimate = estimate + (multiply(estimate, error) << 2)
-    return np.minimum(estimate << 1, _ALMOST_ONE)
+    return np.asarray(np.minimum(estimate << 1, _ALMOST_ONE))
 
 
 def softmax(logits: NDArray[np.int8], table: NDArray[np.int32]) -> NDArray[np.int8]:

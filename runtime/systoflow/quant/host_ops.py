@@ -34,7 +34,7 @@ def _quantize(x: Array, *, scale: Any, zero_point: Any, rounding: str, dtype: DT
     steps = round_away(steps) if rounding == Rounding.AWAY else np.rint(steps, out=steps)
     steps[np.isnan(steps)] = 0
     steps += zero_point
-    return steps.clip(dtype.min, dtype.max, out=steps).astype(dtype.numpy)
+    return np.asarray(steps.clip(dtype.min, dtype.max, out=steps), dtype.numpy)
 
 
 QUANTIZE = define_op("Quantize", infer=_quantize_spec, cpu=_quantize)

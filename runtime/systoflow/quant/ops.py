@@ -96,7 +96,7 @@ def _groups(channels: int | None, depth: int | None, outputs: int | None) -> int
 
 
 def _convolver(filters: Spec, zero_points: Spec, attrs: Any) -> Callable[..., Array]:
-    """`(x, x_zero_point, filters, their zero points, rescale, bias) -> y`, for either convolution."""
+    """Either convolution, as `(x, x's zero point, filters, theirs[, rescale, bias]) -> y`."""
 
     @functools.cache
     def preparer(groups: int) -> Callable[..., integer.Filters]:
@@ -232,7 +232,8 @@ def _prepare_add(a: Spec, b: Spec, **attrs: Any) -> Kernel:
     def add(a: Array, b: Array) -> Array:
         if max(a.size, b.size) < 2**14:  # Too few to repay working out every sum.
             return integer.add(a, b, attrs)
-        return every_sum().take(a.view(np.uint8).astype(np.uint16) << 8 | b.view(np.uint8))
+        pairs = a.view(np.uint8).astype(np.uint16) << 8 | b.view(np.uint8)
+        return np.asarray(every_sum().take(pairs))
 
     return add
 

@@ -32,7 +32,7 @@ class Rounding(enum.StrEnum):
 class Rescale:
     """`clamp(round(sum * multiplier / 2**shift) + zero_point, low, high)`, as int8.
 
-    `multipliers` and `shifts` have one entry for each channel (the sums' last axis), or one for all.
+    `multipliers` and `shifts` have an entry for each channel (the sums' last axis), or one for all.
     """
 
     multipliers: NDArray[np.int64]
@@ -110,14 +110,31 @@ class Rescale:
         rows = sums.reshape(-1, max(self.multipliers.size, bias.size))
         result = np.empty(rows.shape, np.int8)
         step = max(1, _CHUNK // rows.shape[1])
+        low, high = self.low - self.zero_point, self.high - self.zero_point
         for start in range(0, len(rows), step):
-            totals = rows[start : start + step].astype(np.int64)
-            totals += bias
-            scaled = self.unclamped(totals)
-            scaled += self.zero_point
-            np.maximum(scaled, self.low, out=scaled)
-            result[start : start + step] = np.minimum(scaled, self.high, out=scaled)
+            chunk = rows[start : start + step]
+            steps = self._in_double(chunk, bias, low, high)
+            if steps is None:
+                steps = self.unclamped(chunk.astype(np.int64) + bias).clip(low, high)
+            steps += self.zero_point
+            result[start : start + step] = steps
         return result.reshape(sums.shape)
+
+    def _in_double(
+        self, sums: NDArray[Any], bias: NDArray[np.int64], low: int, high: int
+    ) -> NDArray[Any] | None:
+        """The clamped steps, by a quicker way than in integers. None where it might be wrong.
+
+        Rounding a product to a double can move it onto a half, but never across one.
+        """
+        if self.rounding is Rounding.TWICE:
+            return None
+        products = sums.astype(np.float64)
+        products += bias.astype(np.float64)
+        products *= np.ldexp(self.multipliers, -self.shifts)
+        steps = np.rint(products.clip(low, high, out=products))
+        products -= steps
+        return steps if products.min() > -0.5 and products.max() < 0.5 else None
 
     def unclamped(self, sums: NDArray[np.int64]) -> NDArray[np.int64]:
         """`round(sums * multipliers / 2**shifts)`, before the zero point and the clamp."""

@@ -58,8 +58,8 @@ def check_classes(model: Model, samples: int, labels: Sequence[str], truth: Arra
     port = model.outputs[0]
     if (classes := class_count(port)) is None:
         raise BadInput(
-            f"--labels, --top and --truth need one score a class, but the first output, {port.name!r}, "
-            f"has shape {shape_text(port.shape)}"
+            "--labels, --top and --truth need one score a class, but the first output, "
+            f"{port.name!r}, has shape {shape_text(port.shape)}"
         )
     if labels and len(labels) != classes:
         hint = " Is a background class missing, or extra?" * (abs(len(labels) - classes) == 1)

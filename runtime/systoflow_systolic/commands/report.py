@@ -98,7 +98,8 @@ def print_layers(report: Report, *, brief: bool = False) -> None:
         row = [layer["name"], layer["op"], short_device(layer["device"]).removesuffix(":0")]
         row.append(f"{layer['macs'] // samples:,}" if layer["macs"] else "")
         if cycles := layer["cycles" if is_counted else "estimated_cycles"]:
-            use = f"{layer['macs'] / (cycles * pes):.0%}" if layer["macs"] else ""
+            # A layer that starts before the last has ended would seem to pass 100%.
+            use = f"{min(layer['macs'] / (cycles * pes), 1):.0%}" if layer["macs"] else ""
             row += [f"{round(cycles / samples):,}", use, _longest_wait(layer)]
         elif report["estimated_cycles"] is not None and layer["reason"] is None:
             row.append("fused")

@@ -94,9 +94,9 @@ def run(
         if wave:
             options = {"wave": wave, "wave_layer": _wave_layer(model, target, plans[0], wave_layer)}
     if is_spread:
-        results = run_in_processes(target, samples, jobs, scheduler, trace=trace is not None)
+        results = run_in_processes(target, samples, jobs, scheduler, trace=bool(trace or plot))
     else:
-        results = run_samples(target, samples, trace=trace is not None, **options)
+        results = run_samples(target, samples, trace=bool(trace or plot), **options)
 
     steps = [result.metadata for result in results]
     outputs = answers.joined(model, [result.outputs for result in results])
@@ -108,6 +108,7 @@ def run(
         answers.write_outputs(output, outputs)
     if report_path:
         reporting.write_report(report_path, report)
+    _write_profiles(model, steps, trace, plot)
 
     reporting.print_layers(report)
     say()
@@ -118,7 +119,6 @@ def run(
     say()
     reporting.print_totals(report)
     reporting.print_float_advice(report, model)
-    _write_profiles(model, steps, trace, plot)
     if wave_layer and not any(
         _has_own_cycles(each, options["wave_layer"]) for each in report["layers"]
     ):

@@ -77,10 +77,9 @@ def verify(
                             f"  {difference}"
                         )
                 advance()
-    compared = counted(len(set(inner.values())), "layer"), counted(samples.count, "sample")
-    say(
-        f"{target.backend} and cpu give the same bits: {compared[0]} and the outputs, on {compared[1]}."
-    )
+    compared = f"{counted(len(set(inner.values())), 'layer')} and the outputs"
+    given = counted(samples.count, "sample" if files else "random sample")
+    say(f"{target.backend} and cpu give the same bits: {compared}, on {given}.")
 
 
 def _layer_results(model: Model, layers: list[PlacedLayer]) -> dict[Tensor, str]:

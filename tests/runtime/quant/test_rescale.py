@@ -38,8 +38,18 @@ def test_matches_its_definition_at_ties_and_extremes(rounding):
             halves = [(step << shift) // (2 * multiplier or 1) for step in range(-7, 8)]
             totals = [half + near for half in halves for near in (-1, 0, 1) if abs(half) < 2**32]
             totals += [-(2**32), 2**32 - 2]
-            got = Rescale(multiplier, shift, rounding).unclamped(np.array(totals))
-            assert got.tolist() == [by_definition(t, multiplier, shift, rounding) for t in totals]
+            rescale = Rescale(multiplier, shift, rounding)
+            want = [by_definition(total, multiplier, shift, rounding) for total in totals]
+            assert rescale.unclamped(np.array(totals)).tolist() == want
+            # One at a time, since a tie sends its neighbours the long way too.
+            assert [rescale(total) for total in totals[::2]] == np.clip(
+                want[::2], -128, 127
+            ).tolist()
+
+
+def test_a_product_that_a_double_would_take_for_a_tie():
+    assert float((2**30 + 1) * (2**30 - 1)) == 2.0**60
+    assert Rescale(2**30 + 1, 61, Rounding.AWAY)([2**30 - 1]) == 0
 
 
 def test_sums_beyond_33_bits_stay_exact():

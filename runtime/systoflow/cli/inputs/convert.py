@@ -88,10 +88,10 @@ class Converter:
             return self._from_reals(self._normalised(values, are_pixels=True))
         if self.port.dtype.kind == "f":
             self.note("scaled pixels to 0..1; --mean and --std would normalise them")
-            return (values / np.float32(255)).astype(self.port.dtype)
+            return np.asarray(values / np.float32(255), self.port.dtype)
         if self.port.dtype == np.int8:
             self.note("took 128 from each pixel, to span the input's range")
-            return (values ^ 0x80).view(np.int8)
+            return np.asarray(values ^ 0x80).view(np.int8)
         return values.astype(self.port.dtype)
 
     def _wanted(self) -> str:
@@ -152,10 +152,10 @@ class Converter:
             return list(array)
         # Axes of size one move no data, so a grey image may come without its channel axis.
         long_axes = [size for size in shape[1:] if size != 1]
-        if None not in long_axes and len(long_axes) < len(shape) - 1:
-            if list(array.shape) == long_axes or list(array.shape[1:]) == long_axes:
-                self.note("added the axes of size 1")
-                return self._split(array.reshape(-1, *(size or 1 for size in shape[1:])))
+        is_short = len(long_axes) < len(shape) - 1
+        if is_short and long_axes in (list(array.shape), list(array.shape[1:])):
+            self.note("added the axes of size 1")
+            return self._split(array.reshape(-1, *(size or 1 for size in shape[1:])))
         return None
 
     def _typed(self, array: Array) -> Array:
@@ -164,7 +164,7 @@ class Converter:
         if is_real and (flags.mean or flags.std):
             if array.dtype.kind != "f" and array.dtype != np.uint8 and flags.integers != "real":
                 raise ValueError(
-                    f"--mean and --std apply to pixels and real values, and it holds {array.dtype}. "
+                    f"--mean and --std are for pixels and reals, and it holds {array.dtype}. "
                     "If these are real values, give --integers real."
                 )
             return self._from_reals(self._normalised(array, are_pixels=array.dtype == np.uint8))
@@ -184,7 +184,7 @@ class Converter:
         if self.flags.integers != "shifted":
             raise ValueError(
                 f"it holds {array.dtype}, but {self._wanted()}. Give --integers shifted to move "
-                "the values by 128, --integers real to quantise them, or --integers same to keep them."
+                "the values by 128, `real` to quantise them, or `same` to keep them."
             )
         shift = -128 if self.port.dtype == np.int8 else 128
         self.note(f"moved the values by {shift}")

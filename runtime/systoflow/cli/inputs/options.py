@@ -26,7 +26,7 @@ def _numbers(text: str) -> list[float] | None:
 
 
 class InputCommand(click.Command):
-    """A command whose `--input`, `--mean` and `--std` take several words, as a shell's `*` gives."""
+    """A command whose `--input`, `--mean` and `--std` take several words, as `*.png` gives."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         rewritten: list[str] = []

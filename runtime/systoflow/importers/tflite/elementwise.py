@@ -190,8 +190,8 @@ def _softmax(call: Call) -> Tensor:
 def _quantize(call: Call) -> Tensor:
     x, output = call[0], call.output
     if x.record.type == "FLOAT32":
-        grid = {"scale": output.scale, "zero_point": output.zero_point}
-        return QUANTIZE(x.tensor, **grid, rounding=Rounding.AWAY.value, dtype=int8)
+        scale, zero_point, away = output.scale, output.zero_point, Rounding.AWAY.value
+        return QUANTIZE(x.tensor, scale=scale, zero_point=zero_point, rounding=away, dtype=int8)
     return looked_up(x.tensor, _requantized(call))
 
 

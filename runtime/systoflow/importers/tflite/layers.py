@@ -24,7 +24,7 @@ from systoflow.quant.ops import (
 )
 from systoflow.quant.rescale import Rescale, Rounding
 
-_WHOLE_IMAGE = {"ksize": None, "strides": (1, 1), "dilations": (1, 1), "padding": "VALID"}
+_WHOLE_IMAGE: dict[str, Any] = {"strides": (1, 1), "dilations": (1, 1), "padding": "VALID"}
 
 
 def _arranged(weights: Value, *order: int) -> Tensor:
@@ -220,12 +220,13 @@ def _mean(call: Call) -> Tensor:
     if (len(x.shape), axes) != (4, [1, 2]):
         # Any other mean is one over the height, once the reduced axes stand together.
         before = [axis for axis in others if axes and axis < axes[0]]
-        parts = before, axes, [], others[len(before) :]
+        parts: list[list[int]] = [before, axes, [], others[len(before) :]]
         if (order := [axis for part in parts for axis in part]) != sorted(order):
             image = tf.transpose(image, order)
         image = tf.reshape(image, [math.prod(x.sizes(*part)) for part in parts])
     means = QUANTIZED_AVG_POOL(
         image,
+        ksize=None,
         **_WHOLE_IMAGE,
         count_padding=False,
         input_zero_point=x.quantization.zero_point,

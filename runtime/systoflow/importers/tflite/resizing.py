@@ -30,7 +30,7 @@ def _axes(call: Call) -> Iterator[tuple[int, int, int, tuple[int, int]]]:
 
 
 def _centres(call: Call, count: int) -> Array:
-    return np.arange(count, dtype=np.float32) + call.option("HalfPixelCenters", False) / 2
+    return np.arange(count, dtype=np.float32) + (0.5 if call.option("HalfPixelCenters", 0) else 0)
 
 
 @converts("RESIZE_NEAREST_NEIGHBOR")
@@ -49,7 +49,7 @@ def _blend(x: Tensor, axis: int, positions: Array, size: int, one: int) -> Tenso
     upper = -(-positions // one).astype(np.int32)
     weight = (positions - lower * one).astype(x.dtype.numpy).reshape(-1, *[1] * (3 - axis))
     near, far = (tf.gather(x, pixels.clip(0, size - 1), axis=axis) for pixels in (lower, upper))
-    return near * (one - weight) + far * weight
+    return tf.add(near * (one - weight), far * weight)
 
 
 @converts("RESIZE_BILINEAR")

@@ -1,0 +1,19 @@
+from tests.cli import systoflow
+
+
+def test_says_how_to_mend_what_is_missing(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("SYSTOFLOW_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.delenv("SYSTOFLOW_NO_DOWNLOAD", raising=False)
+    text = systoflow("doctor").stdout
+    assert "the first RTL run installs it" in text and "apt install openfpgaloader" in text
+    assert not any(tmp_path.iterdir())
+
+    monkeypatch.setenv("SYSTOFLOW_NO_DOWNLOAD", "1")
+    assert "SYSTOFLOW_NO_DOWNLOAD forbids" in systoflow("doctor", status=1).stdout
+
+
+def test_a_cache_that_cannot_be_written(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("SYSTOFLOW_CACHE_DIR", str(tmp_path / "file" / "cache"))
+    assert "Set SYSTOFLOW_CACHE_DIR" in systoflow("doctor", status=1).stdout

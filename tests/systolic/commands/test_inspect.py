@@ -1,0 +1,48 @@
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.cli import systoflow
+from tests.shared import shared_path
+from tests.tflite_models import TfliteBuilder
+
+pytestmark = pytest.mark.usefixtures("small")
+
+
+def test_ports_devices_reasons_and_share():
+    text = systoflow("inspect", "small.tflite", "--on-cpu", "conv", "--report", "r.json").stdout
+    rows = [line.split() for line in text.splitlines()]
+    assert ["input", "image", "int8", "[1,", "8,", "8,", "3]", "0.02", "-20"] in rows
+    assert ["conv", "CONV_2D", "CPU", "6,912"] in rows
+    assert ["depthwise", "DEPTHWISE_CONV_2D", "SYSTOLIC", "2,304"] in rows
+    assert "conv: --on-cpu keeps it there" in text and "25.1% on the 16x16 array" in text
+    report = json.loads(Path("r.json").read_text())
+    assert (report["device_macs"], report["cycles"], report["samples"]) == (2320, None, None)
+
+
+def test_a_float_model_gets_the_command_that_mends_it():
+    path = shared_path("models", "onnx", "encoder_float.onnx")
+    text = systoflow("inspect", path).stdout
+    assert "Nothing is offloaded" in text and f"systoflow quantize {path} --calibration" in text
+    assert (
+        "would run on the CPU" in systoflow("inspect", path, "--require-offload", status=1).stderr
+    )
+
+
+def test_dot_shows_partitions_and_transfers():
+    dot = systoflow("inspect", "small.tflite", "--dot").stdout
+    assert re.findall(r'label="(\w+:0)"', dot) == ["CPU:0", "SYSTOLIC:0"]
+    assert dot.count("[label=Send") == dot.count("[label=Recv") == dot.count("dashed") == 2
+    systoflow("inspect", "small.tflite", "--dot", "g.dot")
+    assert Path("g.dot").read_text() == dot
+
+
+@pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz")
+def test_names_stay_plain_text_in_a_drawing():
+    builder, name = TfliteBuilder(), '"] a->b \\N <b>&lt'
+    builder.op("RELU", [builder.input([1, 4], "int8", 1)], builder.tensor("int8", 2, name=name))
+    systoflow("inspect", builder.save(Path("odd.tflite")), "--dot", "g.svg")
+    assert "&quot;] a&#45;&gt;b \\N &lt;b&gt;&amp;lt<" in Path("g.svg").read_text()
