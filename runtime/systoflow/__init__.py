@@ -11,10 +11,12 @@ __version__ = "0.1.0"
 # Each of these modules lists its share of the public names in `__all__`. Lightest first.
 _AREAS = ("api", "ops.api", "quant.api", "importers.api")
 _NAMESPACES = (
+    "compat",
     "errors",
     "extend",
     "layers",
     "losses",
+    "math",
     "nn",
     "onnx_backend",
     "random",
@@ -23,9 +25,14 @@ _NAMESPACES = (
 )
 
 if TYPE_CHECKING:
+    from systoflow import compat as compat
     from systoflow import errors as errors
+    from systoflow import extend as extend
     from systoflow import layers as layers
+    from systoflow import losses as losses
+    from systoflow import math as math
     from systoflow import nn as nn
+    from systoflow import random as random
     from systoflow import train as train
     from systoflow.api import *  # noqa: F403
     from systoflow.importers.api import *  # noqa: F403

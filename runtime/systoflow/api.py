@@ -5,6 +5,7 @@ from systoflow.control_flow.functional import foldl, map_fn, scan
 from systoflow.control_flow.tensor_array import TensorArray
 from systoflow.eager.function import TensorSpec, function
 from systoflow.eager.mode import disable_eager_execution, eager_mode, enable_eager_execution
+from systoflow.eager.mode import disable_eager_execution as disable_v2_behavior
 from systoflow.eager.tape import GradientTape
 from systoflow.execution.options import ConfigProto, RunMetadata, RunOptions
 from systoflow.execution.session import InteractiveSession, Session
@@ -54,6 +55,8 @@ from systoflow.framework.graph import Graph, get_default_graph
 from systoflow.framework.ir import GraphDef
 from systoflow.framework.shapes import TensorShape
 from systoflow.framework.tensor import Operation, Tensor
+from systoflow.storage.graph_file import load_graph, save_graph
+from systoflow.storage.importing import import_graph_def
 
 __all__ = [
     "ConfigProto",
@@ -84,6 +87,7 @@ __all__ = [
     "convert_to_tensor",
     "device",
     "disable_eager_execution",
+    "disable_v2_behavior",
     "eager_mode",
     "enable_eager_execution",
     "executing_eagerly",
@@ -98,17 +102,20 @@ __all__ = [
     "get_default_session",
     "group",
     "identity",
+    "import_graph_def",
     "init_scope",
     "int8",
     "int16",
     "int32",
     "int64",
+    "load_graph",
     "map_fn",
     "name_scope",
     "no_op",
     "placeholder",
     "placeholder_with_default",
     "reset_default_graph",
+    "save_graph",
     "scan",
     "string",
     "uint8",

@@ -8,7 +8,7 @@ import numpy as np
 
 import systoflow as tf
 from systoflow.extend import unregister_device
-from tests.runtime.toys import graph  # noqa: F401
+from tests.runtime.toys import fresh_graph  # noqa: F401
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "custom_device.py"
 

@@ -22,7 +22,7 @@ from systoflow.extend import (
 
 
 @pytest.fixture(autouse=True)
-def graph():
+def fresh_graph():
     with tf.Graph().as_default() as graph:
         yield graph
 

@@ -72,6 +72,7 @@ def add_owner(
     bodies: Mapping[str, Subroutine],
     initial: Sequence[Tensor],
     captured: Sequence[Tensor] = (),
+    name: str | None = None,
     **attrs: Any,
 ) -> Operation:
     """Add the op that calls `bodies`. Its inputs are `initial`, then all that they capture."""
@@ -84,17 +85,12 @@ def add_owner(
     captured = list(dict.fromkeys(captured))
     subgraphs = {key: body.graph_def(captured) for key, body in bodies.items()}
     with graph.control_dependencies(waits):
-        op = graph.add_op(
-            definition, [*initial, *captured], {**subgraphs, **attrs, "histories": ()}
-        )
-    adopt_bodies(op, bodies)
-    return op
-
-
-def adopt_bodies(op: Operation, bodies: Mapping[str, Subroutine]) -> None:
+        attrs = {**subgraphs, **attrs, "histories": ()}
+        op = graph.add_op(definition, [*initial, *captured], attrs, name)
     op.bodies = bodies
     for body in bodies.values():
         body.owner = op
+    return op
 
 
 def bodies_of(op: Operation) -> dict[str, Subroutine]:

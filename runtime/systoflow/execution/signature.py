@@ -17,6 +17,7 @@ from systoflow.framework import (
     TensorLike,
     are_compatible,
     dtypes,
+    nest,
 )
 from systoflow.passes.extract import extract
 from systoflow.passes.specialize import specialize
@@ -28,7 +29,10 @@ class Signature:
         if len(set(self.feeds)) < len(self.feeds):
             twice = next(tensor for tensor in self.feeds if self.feeds.count(tensor) > 1)
             raise ValueError(f"{twice.name!r} is fed twice")
-        elements = [_fetch_target(graph, fetch) for fetch in fetches]
+        # A fetch such as IndexedSlices stands for a structure of several tensors.
+        self._structures = [_structure(fetch) for fetch in fetches]
+        self._is_flat = all(a is b for a, b in zip(self._structures, fetches, strict=True))
+        elements = [_fetch_target(graph, fetch) for fetch in nest.flatten(self._structures)]
         self._results = list(dict.fromkeys(e for e in elements if isinstance(e, Tensor)))
         self._targets = list(dict.fromkeys(e for e in elements if isinstance(e, Operation)))
         positions: dict[object, int] = {tensor: i for i, tensor in enumerate(self._results)}
@@ -49,7 +53,12 @@ class Signature:
         """A value for each fetch. None shares memory with the graph, a feed or another result."""
         seen: set[int] = set()
         values = [_owned(value, seen) for value in results]
-        return [None if position is None else values[position] for position in self._positions]
+        leaves = [None if position is None else values[position] for position in self._positions]
+        return leaves if self._is_flat else list(nest.pack_as(self._structures, leaves))
+
+
+def _structure(fetch: Any) -> Any:
+    return fetch.fetch_structure() if hasattr(fetch, "fetch_structure") else fetch
 
 
 def _fetch_target(graph: Graph, fetch: Any) -> Tensor | Operation:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from operator import attrgetter
 
@@ -23,12 +24,30 @@ def extract(
     for op in _needed(roots, arguments.keys()):
         if op.name not in nodes:
             nodes[op.name] = redirected(op.node_def, moved) if moved else op.node_def
+    _fetch_variables_last(nodes, roots)
     return GraphDef(
         nodes,
         tuple(arguments[tensor].name for tensor in feeds),
         tuple(moved.get(tensor.edge, tensor.edge) for tensor in results),
         tuple(op.name for op in targets),
     )
+
+
+def _fetch_variables_last(nodes: dict[str, Node], roots: Iterable[Operation]) -> None:
+    """Make a fetched variable wait for the step's updates to it, as in TensorFlow."""
+    fetches = {op.name for op in roots if op.type == "FetchVariable"}
+    if not fetches:
+        return
+    fetches -= {name for node in nodes.values() for name in node.predecessors()}
+    users: dict[str, list[str]] = defaultdict(list)
+    for node in nodes.values():
+        if node.name not in fetches:
+            inner = (inner for subgraph in node.subgraphs().values() for inner in subgraph.walk())
+            for group in {n.colocation for n in (node, *inner) if "variable" in n.attrs}:
+                users[group].append(node.name)
+    for name in sorted(fetches):
+        node = nodes.pop(name)
+        nodes[name] = node._replace(control=(*node.control, *users[node.colocation]))
 
 
 def argument_for(tensor: Tensor) -> Node:

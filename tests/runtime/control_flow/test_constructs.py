@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import systoflow as tf
-from tests.runtime.toys import graph, open_gate, ops_run, run, session, tick  # noqa: F401
+from tests.runtime.toys import fresh_graph, open_gate, ops_run, run, session, tick  # noqa: F401
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import systoflow as tf
-from tests.runtime.toys import graph, ops_run, run, session, tick  # noqa: F401
+from tests.runtime.toys import fresh_graph, ops_run, run, session, tick  # noqa: F401
 
 
 def repeat(count, step, *state, **options):
@@ -113,9 +113,8 @@ def test_what_does_not_affect_the_result_has_no_gradient():
 def test_a_variable_made_in_a_loop_is_read_afresh_and_has_a_gradient():
     def step(i, a):
         weight = tf.get_variable("weight", initializer=tf.constant_initializer(2.0), shape=[])
-        with tf.control_dependencies([a * weight]):
-            with tf.control_dependencies([weight.assign_add(1.0)]):
-                return (a * weight,)
+        with tf.control_dependencies([weight.assign_add(1.0)]):
+            return (a * weight,)
 
     (y,) = repeat(2, step, 1.0)
     sess = tf.Session()

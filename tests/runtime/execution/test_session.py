@@ -8,7 +8,7 @@ import pytest
 
 import systoflow as tf
 from systoflow.extend import Spec, define_op
-from tests.runtime.toys import graph, open_gate, session, tick, wait_at_gate  # noqa: F401
+from tests.runtime.toys import fresh_graph, open_gate, session, tick, wait_at_gate  # noqa: F401
 
 PATIENT = tf.RunOptions(timeout_in_ms=60_000)  # Turns a deadlock into a failure.
 BRIEF = tf.RunOptions(timeout_in_ms=20)
@@ -83,6 +83,24 @@ def test_the_graph_may_grow_between_steps():
     sess = tf.Session()
     x = tf.constant(1)
     assert [sess.run(x), sess.run(x + 1)] == [1, 2]
+
+
+@pytest.mark.parametrize("device", ["/cpu:0", "/cpu:1"])
+def test_a_fetched_variable_shows_the_steps_updates(device):
+    count = tf.Variable(0.0)
+    with tf.device(device):
+        change = open_gate()
+    update = count.assign_add(change)
+    loop = tf.while_loop(lambda x: x < 4, lambda x: count.assign_add(change), [0.0])
+    sess = session(cpus=2)
+    sess.run(count.initializer)
+    assert [sess.run([count, update.op])[0], sess.run([count, loop])[0]] == [1, 4]
+
+
+def test_indexed_slices_are_fetched_as_their_parts():
+    x = tf.ones([3, 1])
+    (value,) = tf.Session().run(tf.gradients(tf.gather(x, [2]), x))
+    assert [part.tolist() for part in value] == [[[1]], [2], [3, 1]]
 
 
 def test_default_sessions():

@@ -5,7 +5,7 @@ import pytest
 
 import systoflow as tf
 from systoflow.extend import Spec, define_op, find_op
-from tests.runtime.toys import graph  # noqa: F401
+from tests.runtime.toys import fresh_graph  # noqa: F401
 
 
 def test_names_are_unique_whatever_their_case():

@@ -5,7 +5,7 @@ import pytest
 
 import systoflow as tf
 from systoflow.framework import broadcast_shapes, nest
-from tests.runtime.toys import graph  # noqa: F401
+from tests.runtime.toys import fresh_graph  # noqa: F401
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import systoflow as tf
-from tests.runtime.toys import devices, graph, ops_run, run, session, tick, toy  # noqa: F401
+from tests.runtime.toys import devices, fresh_graph, ops_run, run, session, tick, toy  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("toy")
 

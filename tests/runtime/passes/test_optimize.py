@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import systoflow as tf
-from tests.runtime.toys import graph, ops_run, run, session, tick  # noqa: F401
+from tests.runtime.toys import fresh_graph, ops_run, run, session, tick  # noqa: F401
 
 
 @pytest.fixture

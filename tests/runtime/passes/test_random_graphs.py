@@ -10,7 +10,7 @@ from systoflow.passes import optimize
 from systoflow.passes.extract import extract
 from systoflow.passes.place import place
 from systoflow.passes.subgraphs import everywhere
-from tests.runtime.toys import assert_well_formed, graph, session, tick, toy  # noqa: F401
+from tests.runtime.toys import assert_well_formed, fresh_graph, session, tick, toy  # noqa: F401
 
 SIZE = 9  # Long enough for NumPy to sum in an order that depends on the layout.
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 1e-10, np.inf, np.nan]

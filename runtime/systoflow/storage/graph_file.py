@@ -1,0 +1,121 @@
+"""A graph on disk: a NumPy .npz archive of one JSON document and the arrays that it refers to.
+
+The archive's checksums show damage, and nothing in it is unpickled or run.
+"""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import warnings
+import zipfile
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+import systoflow as tf
+from systoflow import errors
+from systoflow.atomic import write_atomically
+from systoflow.framework import Array, Graph, GraphDef, Operation, Tensor, get_default_graph
+from systoflow.framework.plain import GRAPH_KINDS, Codec
+from systoflow.passes.subgraphs import everywhere
+from systoflow.storage.importing import copy_nodes
+
+FORMAT = "systoflow-graph"
+FORMAT_VERSION = 1
+
+_CODEC = Codec(GRAPH_KINDS)
+
+
+def save_graph(path: str | os.PathLike[str], graph: Graph | None = None) -> None:
+    """Write a graph, by default the default one, atomically. Variables' values are not part of it.
+
+    Collections keep their tensors, operations, variables, numbers and strings.
+    """
+    graph = graph or get_default_graph()
+    if graph.is_eager:
+        raise RuntimeError("eager mode keeps no graph to save")
+    collections = tuple((key, _stored_items(graph, key)) for key in graph.get_all_collection_keys())
+    graph_def = everywhere(_without_origins, graph.as_graph_def())
+    content, arrays = _CODEC.to_plain((graph_def, collections, graph.seed))
+    document = {"format": FORMAT, "format_version": FORMAT_VERSION, "content": content}
+    archive = io.BytesIO()
+    np.savez(archive, *arrays, graph=np.frombuffer(json.dumps(document).encode(), np.uint8))
+    write_atomically(path, archive.getvalue())
+
+
+def load_graph(path: str | os.PathLike[str], graph: Graph | None = None) -> Graph:
+    """Read what `save_graph` wrote, into `graph` or else into a new one."""
+    try:
+        graph_def, collections, seed = _CODEC.from_plain(*_read(path))
+        graph = graph or Graph()
+        operations = copy_nodes(graph_def, graph, {})
+        for key, items in collections:
+            for item in items:
+                graph.add_to_collection(key, _restored(item, operations))
+    except FileNotFoundError:
+        raise errors.NotFoundError(f"there is no graph file at {os.fspath(path)}") from None
+    except (
+        zipfile.BadZipFile,
+        AttributeError,
+        EOFError,
+        LookupError,
+        TypeError,
+        ValueError,
+    ) as error:
+        raise errors.DataLossError(
+            f"{os.fspath(path)} is damaged, or is not a saved graph: {error}"
+        ) from error
+    graph.seed = seed if graph.seed is None else graph.seed
+    return graph
+
+
+def _read(path: str | os.PathLike[str]) -> tuple[Any, list[Array]]:
+    with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+        document = json.loads(archive["graph"].tobytes())
+        if document["format"] != FORMAT:
+            raise ValueError(f"its format is {document['format']!r}")
+        if document["format_version"] > FORMAT_VERSION:
+            raise errors.FailedPreconditionError(
+                f"{os.fspath(path)} has format version {document['format_version']}, "
+                f"and this systoflow reads up to {FORMAT_VERSION}: upgrade systoflow"
+            )
+        return document["content"], [archive[f"arr_{i}"] for i in range(len(archive.files) - 1)]
+
+
+def _without_origins(graph: GraphDef) -> GraphDef:
+    """A file that is passed on should not tell the paths of its author's machine."""
+    return graph.with_nodes({node.name: node._replace(origin=None) for node in graph.node})
+
+
+def _stored_items(graph: Graph, key: str) -> tuple[Any, ...]:
+    stored = [_stored(item) for item in graph.get_collection(key)]
+    if None in stored:
+        message = f"{stored.count(None)} items of the collection {key!r} cannot be saved in a graph"
+        warnings.warn(message, stacklevel=4)
+    return tuple(filter(None, stored))
+
+
+def _stored(item: Any) -> tuple[Any, ...] | None:
+    if isinstance(item, tf.Variable):
+        return "variable", *((name, _stored(part)) for name, part in item.parts().items())
+    if isinstance(item, Tensor) and item.op.body is None:
+        return "tensor", item.op.name, item.value_index
+    if isinstance(item, Operation) and item.body is None:
+        return "operation", item.name
+    return ("value", item) if isinstance(item, bool | int | float | str | bytes) else None
+
+
+def _restored(item: tuple[Any, ...], operations: Mapping[str, Operation]) -> Any:
+    match item:
+        case ("variable", *parts):
+            return tf.Variable.from_parts({key: _restored(part, operations) for key, part in parts})
+        case ("tensor", name, port):
+            return operations[name].outputs[port]
+        case ("operation", name):
+            return operations[name]
+        case ("value", value):
+            return value
+    raise ValueError(f"a collection holds {item!r:.80}")

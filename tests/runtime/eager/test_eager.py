@@ -1,0 +1,189 @@
+import gc
+import weakref
+
+import numpy as np
+import pytest
+
+import systoflow as tf
+from tests.runtime.toys import toy  # noqa: F401
+
+
+@pytest.fixture(autouse=True)
+def eager():
+    with tf.eager_mode():
+        yield
+
+
+def test_ops_run_at_once():
+    y = tf.matmul([[1.0, 2.0]], [[3.0], [4.0]]) + 1
+    assert y.numpy().tolist() == [[12]] and y.shape == [1, 1] and y[0, 0] > 11
+    assert [int(item) for item in tf.range(3)] == [0, 1, 2] and f"{y[0, 0]:.1f}" == "12.0"
+    assert tf.executing_eagerly() and not tf.get_default_graph().get_operations()
+
+
+def test_a_graph_can_still_be_built():
+    outside = tf.constant(2.0) + 1
+    with tf.Graph().as_default():
+        assert tf.Session().run(outside * tf.constant(2.0)) == 6
+    for action in (tf.Session, lambda: tf.placeholder(tf.float32)):
+        with pytest.raises(RuntimeError, match="eager mode"):
+            action()
+
+
+def test_errors_are_a_graphs():
+    with pytest.raises(ValueError, match="MatMul"):
+        tf.matmul([[1.0]], [[1.0], [2.0]])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="division by zero"):
+        tf.constant(1) // 0
+    with pytest.raises(tf.errors.InvalidArgumentError, match="GPU"), tf.device("/gpu:0"):
+        tf.exp(1.0)
+
+
+def test_a_value_is_freed_with_its_tensor():
+    gc.disable()
+    try:
+        x = tf.exp(tf.ones([100]))
+        value, y = weakref.ref(x.value), x + 1
+        del x
+        assert value() is None and y.shape == [100]
+    finally:
+        gc.enable()
+
+
+def test_control_flow_is_pythons():
+    step = lambda i, array: (i + 1, array.write(i, tf.cond(i < 1, lambda: 5, lambda: i)))  # noqa: E731
+    _, array = tf.while_loop(lambda i, _: i < 3, step, [0, tf.TensorArray(tf.int32, 3)])
+    assert array.stack().numpy().tolist() == [5, 1, 2]
+
+
+@pytest.mark.usefixtures("toy")
+def test_an_op_runs_on_the_device_that_it_asks_for():
+    compiled = []
+    config = tf.ConfigProto(
+        device_count={"SYSTOLIC": 0}, device_options={"TOY": {"compiled": compiled}}
+    )
+    with tf.eager_mode(config), tf.device("/device:TOY:0"):
+        assert [(tf.constant(x) * 2).numpy() for x in (1.0, 2.0)] == [2, 4]
+    assert len(compiled) == 1
+
+
+def test_a_tape_follows_what_it_watches_and_trainable_variables():
+    x, unwatched = tf.constant(3.0), tf.constant(4.0)
+    weight, fixed = tf.Variable(2.0), tf.Variable(5.0, trainable=False)
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = x * weight * weight * unwatched * fixed
+        with tape.stop_recording():
+            ignored = x * 100
+        y += ignored
+    found = tape.gradient(y, {"x": x, "weight": weight, "others": [unwatched, fixed]})
+    assert (found["x"].numpy(), found["weight"].numpy(), found["others"]) == (80, 240, [None] * 2)
+    assert tape.watched_variables() == (weight,)
+    with pytest.raises(RuntimeError, match="persistent"):
+        tape.gradient(y, x)
+
+
+def test_nested_and_persistent_tapes():
+    x = tf.Variable(2.0)
+    with tf.GradientTape(persistent=True) as outer:
+        with tf.GradientTape() as inner:
+            y = x**4
+        slope = inner.gradient(y, x)
+    assert [outer.gradient(target, x).numpy() for target in (slope, y)] == [48, 32]
+
+
+@pytest.mark.parametrize("traced", [False, True])
+def test_training(traced):
+    weight, optimizer = tf.Variable([0.0]), tf.train.MomentumOptimizer(0.25, 0.5)
+
+    def step(target):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(tf.square(weight - target))
+        optimizer.apply_gradients([(tape.gradient(loss, weight), weight)])
+        return loss
+
+    step = tf.function(step) if traced else step
+    assert [step(tf.constant(4.0)).numpy() for _ in range(3)] == [16, 4, 0]
+
+
+def test_a_function_is_traced_once_for_each_kind_of_argument():
+    traces = []
+
+    @tf.function
+    def scale(x, factor=2):
+        traces.append(x.shape)
+        return {"y": x * factor, "nothing": None}
+
+    calls = [(np.int32([1]),), (tf.constant([2]), 2), (np.int32([1]), 3), (np.int32([1, 2]),)]
+    assert [scale(*args)["y"].numpy().tolist() for args in calls] == [[2], [4], [3], [2, 4]]
+    assert traces == [[1], [1], [2]]
+
+
+def test_an_input_signature_gives_one_trace():
+    traces = []
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.float32)])
+    def total(x):
+        traces.append(x)
+        return tf.reduce_sum(x)
+
+    assert [total([1, 2]).numpy(), total([1, 2, 3]).numpy(), len(traces)] == [3, 6, 1]
+    with pytest.raises(ValueError, match="input_signature"):
+        total([[1]])
+
+
+def test_a_functions_effects_happen_in_the_order_written():
+    count = tf.Variable(1)
+
+    @tf.function
+    def update(flag):
+        before = count + 0
+        tf.cond(flag, lambda: (count.assign(count * 10), 0)[1], lambda: 0)
+        count.assign_add(1)
+        return before, count
+
+    results = [update(tf.constant(flag)) for flag in (True, False)]
+    assert np.array(results).tolist() == [[1, 11], [11, 12]]
+
+
+def test_a_method_may_make_its_variables_as_it_is_first_traced():
+    class Counter:
+        total = None
+
+        @tf.function
+        def add(self, x):
+            self.total = self.total or tf.Variable(tf.zeros([]) + tf.random_uniform([], 1, 1))
+            return self.total.assign_add(x)
+
+    a, b, two = Counter(), Counter(), tf.constant(2.0)
+    assert [counter.add(two).numpy() for counter in (a, a, b)] == [3, 5, 3]
+
+
+def test_a_tape_differentiates_through_a_function_and_its_loops():
+    weight, x = tf.Variable(2.0), tf.constant(3.0)
+
+    @tf.function
+    def power(count):
+        return tf.while_loop(lambda i, y: i < count, lambda i, y: (i + 1, y * weight), [0, x])[1]
+
+    with tf.GradientTape() as outer:
+        with tf.GradientTape() as inner:
+            inner.watch(x)
+            y = power(tf.constant(3))
+        slopes = inner.gradient(y, [weight, x])
+    assert np.array([y, *slopes, outer.gradient(slopes[0], weight)]).tolist() == [24, 36, 8, 36]
+
+
+def test_a_tape_inside_a_function_crosses_loops_and_can_be_differentiated():
+    @tf.function
+    def slope_of_cube(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = tf.while_loop(lambda i, y: i < 3, lambda i, y: (i + 1, y * x), [0, 1.0])[1]
+        return tape.gradient(y, x)
+
+    x = tf.constant(5.0)
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        slope = slope_of_cube(x)
+    assert np.array([slope_of_cube(x), slope, tape.gradient(slope, x)]).tolist() == [75, 75, 30]
