@@ -14,7 +14,10 @@ from systoflow.cli.terminal import plain
 from systoflow.importers.model import ModelError
 
 _GROUP = "systoflow.commands"
-_OWN_COMMANDS = {"quantize": "systoflow.cli.quantize:quantize"}
+_OWN_COMMANDS = {
+    "launch": "systoflow.cli.launch:launch",
+    "quantize": "systoflow.cli.quantize:quantize",
+}
 _DEBUG = "systoflow.debug"
 
 

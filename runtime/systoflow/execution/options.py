@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from systoflow.framework import GraphDef, Layer
+
+if TYPE_CHECKING:
+    from systoflow.cluster.options import ClusterOptions
 
 
 @dataclass(kw_only=True)
@@ -19,6 +22,7 @@ class ConfigProto:
         allow_soft_placement: run a node elsewhere if its device is missing or cannot take it.
         log_device_placement: print each node's device to standard error as a plan is made.
         device_filters: in a cluster, use only the tasks that match one of these.
+        cluster_options: in a cluster, the token, TLS and timeout; by default the environment's.
         operation_timeout_in_ms: the timeout of steps that give none of their own; 0 for none.
         optimize: run the optimiser. It changes no result.
         inter_op_parallelism_threads, intra_op_parallelism_threads: accepted, for TensorFlow
@@ -32,6 +36,7 @@ class ConfigProto:
     allow_soft_placement: bool = False
     log_device_placement: bool = False
     device_filters: list[str] = field(default_factory=list)
+    cluster_options: ClusterOptions | None = None
     operation_timeout_in_ms: int = 0
     optimize: bool = True
     inter_op_parallelism_threads: int = 0

@@ -1,5 +1,9 @@
 """`tf.train`: optimisers, input threads, checkpoints and clusters."""
 
+from systoflow.cluster.options import ClusterOptions
+from systoflow.cluster.server import Server
+from systoflow.cluster.spec import ClusterSpec
+from systoflow.cluster.tf_config import TFConfig
 from systoflow.train.checkpoint_state import (
     CheckpointState,
     checkpoint_exists,
@@ -10,6 +14,19 @@ from systoflow.train.checkpoint_state import (
     update_checkpoint_state,
 )
 from systoflow.train.coordinator import Coordinator
+from systoflow.train.device_setter import replica_device_setter
+from systoflow.train.hook import SessionRunArgs, SessionRunContext, SessionRunHook, SessionRunValues
+from systoflow.train.hooks import (
+    CheckpointSaverHook,
+    FinalOpsHook,
+    LoggingTensorHook,
+    NanLossDuringTrainingError,
+    NanTensorHook,
+    StepCounterHook,
+    StopAtStepHook,
+    SummarySaverHook,
+)
+from systoflow.train.monitored_session import MonitoredSession, MonitoredTrainingSession
 from systoflow.train.optimizer import Optimizer
 from systoflow.train.optimizers import (
     AdagradOptimizer,
@@ -20,6 +37,7 @@ from systoflow.train.optimizers import (
 )
 from systoflow.train.queue_runner import QueueRunner, add_queue_runner, start_queue_runners
 from systoflow.train.saver import Saver
+from systoflow.train.scaffold import ChiefSessionCreator, Scaffold, WorkerSessionCreator
 from systoflow.train.steps import (
     cosine_decay,
     create_global_step,
@@ -30,18 +48,43 @@ from systoflow.train.steps import (
     piecewise_constant,
     polynomial_decay,
 )
+from systoflow.train.supervisor import Supervisor
+from systoflow.train.sync_replicas import SyncReplicasOptimizer
 
 __all__ = [
     "AdagradOptimizer",
     "AdamOptimizer",
+    "CheckpointSaverHook",
     "CheckpointState",
+    "ChiefSessionCreator",
+    "ClusterOptions",
+    "ClusterSpec",
     "Coordinator",
+    "FinalOpsHook",
     "GradientDescentOptimizer",
+    "LoggingTensorHook",
     "MomentumOptimizer",
+    "MonitoredSession",
+    "MonitoredTrainingSession",
+    "NanLossDuringTrainingError",
+    "NanTensorHook",
     "Optimizer",
     "QueueRunner",
     "RMSPropOptimizer",
     "Saver",
+    "Scaffold",
+    "Server",
+    "SessionRunArgs",
+    "SessionRunContext",
+    "SessionRunHook",
+    "SessionRunValues",
+    "StepCounterHook",
+    "StopAtStepHook",
+    "SummarySaverHook",
+    "Supervisor",
+    "SyncReplicasOptimizer",
+    "TFConfig",
+    "WorkerSessionCreator",
     "add_queue_runner",
     "checkpoint_exists",
     "cosine_decay",
@@ -56,6 +99,7 @@ __all__ = [
     "load_variable",
     "piecewise_constant",
     "polynomial_decay",
+    "replica_device_setter",
     "start_queue_runners",
     "update_checkpoint_state",
 ]

@@ -1,0 +1,209 @@
+"""The master: plans a session's graphs over the cluster, and starts each step on every task."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import threading
+import uuid
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from systoflow import errors
+from systoflow.cluster.failures import copy_error, log
+from systoflow.cluster.link import Call, Link, Service, cancel_all, spawn
+from systoflow.cluster.tasks import WORKER, Task
+from systoflow.cluster.worker import Worker
+from systoflow.devices import Device, Offer, Program, Refusal
+from systoflow.execution.master import Master, Runner
+from systoflow.execution.options import ConfigProto
+from systoflow.execution.plan import Plan
+from systoflow.framework import DeviceSpec, GraphDef, Node, Shape, Step
+from systoflow.framework.device_spec import task_of
+from systoflow.passes.place import Devices
+
+PLANNING_SETTINGS = ("allow_soft_placement", "device_filters", "log_device_placement", "optimize")
+"""All of a session's configuration that a master heeds. Devices are the servers' own affair."""
+
+
+class ClusterMaster(Master):
+    """Contacts a task only when a graph needs it, so that an absent one holds up nobody else."""
+
+    def __init__(self, task: Task, config: ConfigProto) -> None:
+        super().__init__(config)
+        self.expects_accelerators = task.devices.expects_accelerators
+        self._task = task
+        self._session = uuid.uuid4().hex
+        self._links: dict[str, Link] = {}
+        self._lock = threading.Lock()
+        self._ended: list[BaseException] = []  # A list, so that narrowed copies share it.
+        self._step_ids = itertools.count()
+        filters = list(map(DeviceSpec.from_string, config.device_filters)) or [DeviceSpec()]
+        peers = [peer for peer in task.addresses if any(_matches(peer, f) for f in filters)]
+        self._visible = list(dict.fromkeys([task.name, *peers]))
+        self._requests: set[str] | None = None  # Those of the graph in hand; None for any.
+        self._worker = Worker(task, self._session, self._links)
+        # A session that is dropped unclosed must not hold its links, or its place in a barrier.
+        weakref.finalize(self, spawn, _hang_up, self._worker, self._links, _closed()).atexit = False
+
+    def devices(self, accelerators: bool) -> Devices:
+        found = {self._task.name: self._task.devices.all(accelerators)}
+
+        def devices_of(peer: str) -> dict[str, Device | None]:
+            if peer not in found:
+                link = self._link(peer)
+                found[peer] = {
+                    name: _RemoteDevice(name, link) if is_accelerator else None
+                    for name, is_accelerator in link.call("devices", accelerators).items()
+                }
+            return found[peer]
+
+        if self._requests is None:
+            for peer in self._visible:
+                devices_of(peer)
+        for request in map(DeviceSpec.from_string, self._requests or ()):
+            # Placement takes the first task that has a match. Every task has a CPU:0.
+            if accelerators or not _matches("/device:CPU:0", request):
+                for peer in filter(partial(_matches, spec=request), self._visible):
+                    if any(_matches(name, request) for name in devices_of(peer)):
+                        break
+        listed = (found.get(peer, {f"{peer}/device:CPU:0": None}) for peer in self._visible)
+        return {name: device for devices in listed for name, device in devices.items()}
+
+    def prepare(self, graph: GraphDef) -> Runner:
+        return Master.prepare(self._narrowed(graph), graph)
+
+    def plan(self, graph: GraphDef, shapes: Sequence[Shape]) -> Plan:
+        return Master.plan(self._narrowed(graph), graph, shapes)
+
+    def load(self, plan: Plan) -> Runner:
+        shares: dict[str, dict[str, GraphDef]] = defaultdict(dict)
+        for device, partition in plan.partitions.items():
+            shares[task_of(device)][device] = partition
+        own_id = self._worker.register(shares.pop(self._task.name))
+        remote_ids: dict[str, int] = {}
+        registering = threading.Lock()
+
+        def run(step: Step, arguments: Sequence[Any]) -> Sequence[Any]:
+            if len(remote_ids) < len(shares):  # Done within a step, so that its timeout holds.
+                with registering:
+                    for peer in [peer for peer in shares if peer not in remote_ids]:
+                        remote_ids[peer] = self._link(peer).call(
+                            "register", shares[peer], step=step
+                        )
+            return self._run(step, own_id, remote_ids, arguments)
+
+        weakref.finalize(run, self._forget, own_id, remote_ids).atexit = False
+        return run
+
+    def close(self, why: BaseException | None = None) -> None:
+        with self._lock:
+            self._ended.append(why or _closed())
+        _hang_up(self._worker, self._links, self._ended[0])
+
+    def _run(
+        self, step: Step, own_id: int, remote_ids: Mapping[str, int], arguments: Sequence[Any]
+    ) -> Sequence[Any]:
+        self._check_open()
+        step_id = next(self._step_ids)
+        links = [(self._link(peer), graph_id) for peer, graph_id in remote_ids.items()]
+        calls: list[Call] = []
+        try:
+            calls += (link.start("run", graph_id, step_id, step=step) for link, graph_id in links)
+            results = self._worker.run(step, own_id, step_id, arguments)
+            for call in calls:
+                call.result()
+        except BaseException as error:
+            step.abort(error)
+            cancel_all(calls)
+            raise
+        return results
+
+    def _forget(self, own_id: int, remote_ids: Mapping[str, int]) -> None:
+        self._worker.forget(own_id)
+        for peer, graph_id in remote_ids.items():
+            self._links[peer].tell("forget", graph_id)
+
+    def _link(self, peer: str) -> Link:
+        """A lost link stays lost: the task may have come back without this session's state."""
+        with self._lock:
+            self._check_open()
+            link = self._links.get(peer)
+            if link is None or (link.error is not None and not link.connected.is_set()):
+                notes = {"deliver": self._worker.deliver, "warn": partial(log.warning, "%s")}
+                link = self._links[peer] = self._task.dial(peer, WORKER, Service(notes=notes))  # type: ignore[arg-type]
+                link.tell("open", self._session, self._task.name, peer)
+        if link.error is not None:
+            raise copy_error(link.error)
+        return link
+
+    def _check_open(self) -> None:
+        if self._ended:
+            raise copy_error(self._ended[0])
+
+    def _narrowed(self, graph: GraphDef) -> ClusterMaster:
+        """This master, asking for their devices only the tasks that `graph` asks for."""
+        narrowed = copy.copy(self)
+        narrowed._requests = {node.device for node in graph.walk()}
+        return narrowed
+
+
+class _RemoteDevice(Device):
+    """Another task's accelerator, as placement sees it. It is asked once about a whole graph."""
+
+    def __init__(self, name: str, link: Link) -> None:
+        super().__init__(name, {})
+        self._link = link
+        self._answers: dict[GraphDef, dict[str, Offer | Refusal]] = {}
+
+    def offer(self, node: Node, graph: GraphDef) -> Offer | Refusal:
+        if graph not in self._answers:
+            self._answers[graph] = self._link.call("offers", self.name, graph)
+        return self._answers[graph].get(node.name, Refusal("it was placed on another task"))
+
+    def compile(self, graph: GraphDef) -> Program:
+        raise errors.InternalError(f"only its own task compiles for {self.name}")
+
+
+def master_service(task: Task, link: Link) -> Service:
+    """Serves a client in another process. Its first note, "open", makes the master."""
+    calls: dict[str, Callable[..., Any]] = {}
+    notes: dict[str, Callable[..., object]] = {}
+    runners: dict[int, Runner] = {}
+
+    def open_session(settings: Iterable[Any]) -> None:
+        del notes["open"]
+        config = ConfigProto(**dict(zip(PLANNING_SETTINGS, settings, strict=True)))
+        master = ClusterMaster(task, config)
+
+        def prepare(_: Step, runner_id: int, graph: GraphDef) -> None:
+            runners[runner_id] = master.prepare(graph)
+
+        calls.update(
+            devices=lambda _: list(master.devices(accelerators=True)),
+            plan=lambda _, graph, shapes: master.plan(graph, shapes),
+            prepare=prepare,
+            run=lambda step, runner_id, arguments: list(runners[runner_id](step, arguments)),
+        )
+        notes["forget"] = lambda runner_id: runners.pop(runner_id, None)
+        link.on_close(master.close)
+
+    notes["open"] = open_session
+    return Service(calls, notes, close=runners.clear)
+
+
+def _closed() -> errors.OpError:
+    return errors.CancelledError("the session was closed")
+
+
+def _hang_up(worker: Worker, links: Mapping[str, Link], why: BaseException) -> None:
+    worker.close(why)
+    for link in links.values():
+        link.close(why)
+
+
+def _matches(name: str, spec: DeviceSpec) -> bool:
+    return DeviceSpec.from_string(name).is_compatible_with(spec)

@@ -1,0 +1,140 @@
+"""`tf.summary`: scalars for TensorBoard. A summary's value is a serialised `Summary` message."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import threading
+import time
+import uuid
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from systoflow.framework import (
+    Array,
+    GraphKeys,
+    Spec,
+    Tensor,
+    define_op,
+    dtypes,
+    get_default_graph,
+    name_scope,
+)
+from systoflow.ops.rules import NUMBERS, element_type, with_rank
+
+__all__ = ["FileWriter", "merge", "merge_all", "scalar"]
+
+INSTALL_ADVICE = "summaries need tensorboardX. Install it with: pip install 'systoflow[cluster]'"
+
+
+def is_available() -> bool:
+    return importlib.util.find_spec("tensorboardX") is not None
+
+
+def _library(module: str) -> Any:
+    if not is_available():
+        raise ModuleNotFoundError(INSTALL_ADVICE, name="tensorboardX")
+    return importlib.import_module(f"tensorboardX.{module}")
+
+
+def _serialised(scalars: Mapping[str, Any]) -> bytes:
+    values = [{"tag": tag, "simple_value": float(value)} for tag, value in scalars.items()]
+    return bytes(_library("proto.summary_pb2").Summary(value=values).SerializeToString())
+
+
+def _scalar_spec(value: Spec, *, tag: str) -> Spec:
+    element_type(NUMBERS, value)
+    with_rank(value, 0, "a scalar summary's value")
+    return Spec(dtypes.string, ())
+
+
+def _merged_spec(*summaries: Spec) -> Spec:
+    if not summaries or any(summary.dtype is not dtypes.string for summary in summaries):
+        raise TypeError("expected one or more summaries")
+    return Spec(dtypes.string, ())
+
+
+def _merged(*summaries: Array) -> Array:
+    # Protocol buffers merge by concatenation.
+    return np.array(b"".join(np.asarray(summary, object).item() for summary in summaries), object)
+
+
+SCALAR_SUMMARY = define_op(
+    "ScalarSummary",
+    infer=_scalar_spec,
+    cpu=lambda value, *, tag: np.array(_serialised({tag: value.item()}), object),
+    foldable=False,
+)
+MERGE_SUMMARY = define_op("MergeSummary", infer=_merged_spec, cpu=_merged, foldable=False)
+
+
+def scalar(name: str, tensor: Any, collections: Iterable[str] | None = None) -> Tensor:
+    """A summary of one number, tagged with `name` in the current name scope."""
+    with name_scope(name, values=[tensor]) as scope:
+        summary = SCALAR_SUMMARY(tensor, tag=scope[:-1], name=scope)
+    keys = [GraphKeys.SUMMARIES] if collections is None else collections
+    summary.graph.add_to_collections(keys, summary)
+    return summary
+
+
+def merge(inputs: Iterable[Tensor], name: str | None = None) -> Tensor:
+    return MERGE_SUMMARY(*inputs, name=name)
+
+
+def merge_all(key: str = GraphKeys.SUMMARIES, scope: str | None = None) -> Tensor | None:
+    """All the default graph's summaries as one, or None if it has none."""
+    summaries = get_default_graph().get_collection(key, scope)
+    return merge(summaries) if summaries else None
+
+
+class FileWriter:
+    """Writes a new event file in `logdir`. Each event is on disk when its call returns.
+
+    `graph` is accepted for TensorFlow programs, and is not written.
+    """
+
+    def __init__(self, logdir: str | os.PathLike[str], graph: object = None) -> None:
+        self._event = _library("proto.event_pb2").Event
+        self._logdir = os.fspath(logdir)
+        os.makedirs(logdir, exist_ok=True)
+        name = f"events.out.tfevents.{int(time.time())}.{uuid.uuid4().hex[:8]}"
+        self._records = _library("record_writer").RecordWriter(os.path.abspath(f"{logdir}/{name}"))
+        self._lock = threading.Lock()
+        self._write(file_version="brain.Event:2")
+
+    def get_logdir(self) -> str:
+        return self._logdir
+
+    def add_summary(self, summary: Any, global_step: int | None = None) -> None:
+        """Write the fetched value of a summary, or a `Summary` message."""
+        data = summary if isinstance(summary, bytes) else summary.SerializeToString()
+        message = _library("proto.summary_pb2").Summary.FromString(data)
+        self._write(summary=message, step=int(global_step or 0))
+
+    def add_scalars(self, scalars: Mapping[str, Any], global_step: int | None = None) -> None:
+        """Write numbers that were computed outside the graph, by tag."""
+        self.add_summary(_serialised(scalars), global_step)
+
+    def add_session_start(self, global_step: int) -> None:
+        """Tell TensorBoard to forget what an earlier run wrote beyond this step."""
+        self._write(session_log={"status": "START"}, step=global_step)
+
+    def flush(self) -> None:
+        """Nothing is ever held back."""
+
+    def close(self) -> None:
+        with self._lock:
+            self._records.close()
+
+    def _write(self, **fields: Any) -> None:
+        with self._lock:
+            self._records.write(self._event(wall_time=time.time(), **fields).SerializeToString())
+            self._records.flush()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
