@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint acceptance
+.PHONY: demo test lint acceptance bitstreams
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -23,3 +23,6 @@ lint: $(INSTALLED)
 
 acceptance: $(INSTALLED)
 	$(BIN)/pytest -m acceptance --timeout 0
+
+bitstreams: $(INSTALLED)
+	$(BIN)/pytest -m bitstreams --timeout 0 tests/bitstreams

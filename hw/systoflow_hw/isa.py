@@ -15,7 +15,6 @@ its size. Buffers, accumulators, tables and channel parameters hold nothing when
 import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from functools import cache
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from systoflow_hw.config import Config
@@ -228,14 +227,20 @@ class BitField(NamedTuple):
     meaning: str
 
 
-@cache
 def bit_fields(form: type[Instruction]) -> tuple[BitField, ...]:
     """Where each field lies. The bits after the last are ignored."""
+    return _BIT_FIELDS[form]
+
+
+def _place_fields(form: type[Instruction]) -> tuple[BitField, ...]:
     placed, offset = [], 0
     for declared in fields(form):
         placed.append(BitField(declared.name, offset, **declared.metadata))
         offset += placed[-1].width
     return tuple(placed)
+
+
+_BIT_FIELDS = {form: _place_fields(form) for form in (Instruction, Transfer, Matrix, Drain)}
 
 
 def encode(instruction: Instruction) -> bytes:

@@ -1,7 +1,6 @@
 """Writes Verilog. Simulation, synthesis and other people's designs all get the same text."""
 
 import os
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,12 +12,9 @@ from amaranth.utils import exact_log2
 
 from systoflow_hw.config import Config
 from systoflow_hw.core import Core
+from systoflow_hw.tidy import tidy
 
 CORE_MODULE = "systoflow_core"
-
-_ZEROED_RAM = re.compile(
-    r"^  initial begin\n(?:    (\S+ ?)\[(\d+)\] = \d+'[hd]0+;\n)+  end\n", re.MULTILINE
-)
 
 
 def convert(component: Any, name: str, **options: Any) -> str:
@@ -28,15 +24,7 @@ def convert(component: Any, name: str, **options: Any) -> str:
     text = verilog.convert(
         component, name=name, emit_src=False, strip_internal_attrs=True, **options
     )
-    return _ZEROED_RAM.sub(_zeroing_loop, text)
-
-
-def _zeroing_loop(ram: re.Match[str]) -> str:
-    """Yosys clears a RAM with a line for each word, which costs every later tool seconds."""
-    name, last = ram.groups()
-    index = f"word_{ram.start()}"
-    loop = f"for ({index} = 0; {index} <= {last}; {index} = {index} + 1)"
-    return f"  integer {index};\n  initial {loop} {name}[{index}] = 0;\n"
+    return tidy(text)
 
 
 def core_verilog(config: Config) -> str:

@@ -2,18 +2,25 @@
 
 from typing import Any
 
-from amaranth import Module, Mux, Shape, Signal, signed
+from amaranth import Cat, Const, Module, Mux, Shape, Signal, signed
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import ceil_log2
 
 from systoflow_hw.config import Config
 from systoflow_hw.core.idioms import delayed, gated, history, registered
 
 OPERAND = signed(9)  # An int8 less its zero point: from -255 to 255.
+PRODUCT_BITS = 17
+
+# The cells work unsigned, which spares a simulator five sign extensions in each. Operands are
+# extended once, at the edge, and synthesis merges the copies of their sign. Each product gains this
+# offset, which only flips its top bit, and a column's sum loses all of them in the same way.
+OFFSET = 1 << PRODUCT_BITS - 1
 
 
-def sum_shape(products: int) -> Shape:
-    return signed((products * 255 * 255).bit_length() + 1)
+def sum_shape(rows: int) -> Shape:
+    return signed(PRODUCT_BITS + ceil_log2(rows))
 
 
 class SystolicArray(wiring.Component):
@@ -50,8 +57,13 @@ class SystolicArray(wiring.Component):
         # A slot reaches cell (r, c) after r + c cycles.
         swap = history(m, self.swap, rows + cols - 2, name="swaps")
         depthwise = history(m, self.depthwise, rows + cols - 2, name="depthwise_slots")
-        inputs = [delayed(m, x, n, name=f"input_{n}_skew") for n, x in enumerate(self.inputs)]
-        buses = [delayed(m, w, c, name=f"weight_{c}_skew") for c, w in enumerate(self.weights)]
+        inputs, buses = (
+            [
+                _extended(delayed(m, port, n, name=f"{name}_{n}_skew"))
+                for n, port in enumerate(ports)
+            ]
+            for name, ports in (("input", self.inputs), ("weight", self.weights))
+        )
 
         sums: list[Any] = [0] * cols
         for r in range(rows):
@@ -61,11 +73,18 @@ class SystolicArray(wiring.Component):
                     x = Mux(depthwise[r + c], inputs[c], x)
                 x = registered(m, x, name=f"x_{r}_{c}")
                 weight = registered(m, buses[c], when=swap[r + c], name=f"weight_{r}_{c}")
-                product = Signal(sum_shape(1), name=f"product_{r}_{c}", reset_less=True)
-                total = Signal(sum_shape(r + 1), name=f"sum_{r}_{c}", reset_less=True)
-                m.d.sync += [product.eq(x * weight), total.eq(sums[c] + product)]
+                product = Signal(PRODUCT_BITS, name=f"product_{r}_{c}", reset_less=True)
+                total = Signal(
+                    PRODUCT_BITS + ceil_log2(r + 1), name=f"sum_{r}_{c}", reset_less=True
+                )
+                m.d.sync += [product.eq(x * weight + OFFSET), total.eq(sums[c] + product)]
                 sums[c] = total
 
         for c, output in enumerate(self.sums):
-            m.d.comb += output.eq(delayed(m, sums[c], cols - 1 - c, name=f"sum_{c}_deskew"))
+            aligned = delayed(m, sums[c], cols - 1 - c, name=f"sum_{c}_deskew")
+            m.d.comb += output.eq(aligned + rows * OFFSET)
         return m
+
+
+def _extended(operand: Any) -> Any:
+    return Cat(operand, gated(operand[-1], Const(-1, PRODUCT_BITS - len(operand))))

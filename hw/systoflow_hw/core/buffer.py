@@ -30,7 +30,8 @@ class Buffer(wiring.Component):
         m = Module()
         m.submodules.ram = ram = block_ram(self._width, self._depth)
         write, read = ram.write_port(), ram.read_port()
-        head, tail = Signal.like(read.addr), Signal.like(write.addr)
+        head = Signal.like(read.addr)
+        tail = Signal.like(write.addr)
         reading = Signal()
 
         level = tally(m, self._depth, up=self.push, down=self.o.pop)

@@ -6,6 +6,7 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from systoflow_hw.config import Config
+from systoflow_hw.core.idioms import insist
 from systoflow_hw.core.layouts import REQUEST, instruction_layout
 from systoflow_hw.isa import Transfer
 
@@ -38,7 +39,9 @@ class BurstSplitter(wiring.Component):
         runs_left = Signal.like(transfer.runs, reset_less=True)
         m.d.comb += piece.request.address.eq(Cat(Const(0, byte_bits), position))
         count = Signal.like(piece.request.count)
-        starts_run, ends_run, last_run = Signal(), Signal(), Signal()
+        starts_run = Signal()
+        ends_run = Signal()
+        last_run = Signal()
         m.d.comb += [
             piece.request.count.eq(count),
             piece.starts_run.eq(starts_run),
@@ -46,7 +49,7 @@ class BurstSplitter(wiring.Component):
             piece.ends_transfer.eq(ends_run & last_run),
         ]
 
-        with m.FSM():
+        with m.FSM() as fsm:
             with m.State("IDLE"):
                 m.d.sync += [
                     position.eq(transfer.address[byte_bits:]),
@@ -87,4 +90,9 @@ class BurstSplitter(wiring.Component):
                     with m.If(piece.ends_transfer):
                         m.d.comb += self.i.ready.eq(1)
                         m.next = "IDLE"
+
+        insist(m, self.o.valid == fsm.ongoing("OFFER"))
+        insist(m, self.i.valid & vectors_left.any(), when=~fsm.ongoing("IDLE"))
+        insist(m, count.any() & (position[:burst_bits] + count <= burst), when=self.o.valid)
+        insist(m, count < vectors_left, when=self.o.valid & ~ends_run)
         return m

@@ -5,6 +5,7 @@ from typing import Any
 from amaranth import Cat, Const, Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from systoflow_hw import axi, isa
 from systoflow_hw.config import Config
@@ -17,6 +18,7 @@ from systoflow_hw.registers import (
     COUNTERS,
     FAULT_SHIFT,
     IDENTITY,
+    PAGE_BYTES,
     QUEUE_BOUNDS,
     Control,
     Fault,
@@ -51,7 +53,8 @@ class Controller(wiring.Component):
         port = RegisterPort(readable=list(Register), writable=(Register.CONTROL, *SETTINGS))
         m.submodules.port = port
         wiring.connect(m, wiring.flipped(self.bus), port.bus)
-        fault, started = Signal(range(len(Fault))), Signal()
+        fault = Signal(range(len(Fault)))
+        started = Signal()
 
         command = gated(port.writes[0] & port.enables[0], port.data[: len(Control)])
         status = self._run(m, command, fault=fault, started=started)
@@ -61,7 +64,7 @@ class Controller(wiring.Component):
             Register.CONFIG: encode_config(self._config),
             Register.CONTROL: 0,
             Register.STATUS: status | fault.shift_left(FAULT_SHIFT),
-            **self._hold_settings(m, port, unlocked=self.idle),
+            **self._hold_settings(m, port, unlocked=self.idle & (fault == Fault.NONE)),
             **self._count(m, clear=started),
         }
         m.d.comb += [v.eq(values[r]) for r, v in zip(Register, port.values, strict=True)]
@@ -69,7 +72,9 @@ class Controller(wiring.Component):
 
     def _run(self, m: Module, command: Any, *, fault: Signal, started: Signal) -> Any:
         """The life of a program; gives the status flags."""
-        job, done, abandoned = self.job, Signal(), Signal()
+        job = self.job
+        done = Signal()
+        abandoned = Signal()
         start, reset, acknowledge = ((command & flag).any() for flag in map(int, Control))
 
         with m.If(acknowledge):
@@ -77,7 +82,7 @@ class Controller(wiring.Component):
         with m.If(self.idle):
             with m.If(start & ~reset & (fault == Fault.NONE)):
                 m.d.comb += started.eq(1)
-                m.d.sync += [self.idle.eq(0), done.eq(0), abandoned.eq(0), self.irq.eq(0)]
+                m.d.sync += [self.idle.eq(0), done.eq(0), abandoned.eq(0)]
         with m.Elif(~job.halt):
             m.d.sync += job.halt.eq(job.finished | job.faults.as_value().any() | abandoned)
             for name, _ in FAULTS:
@@ -97,20 +102,23 @@ class Controller(wiring.Component):
     ) -> dict[Register, Any]:
         settings = {}
         for register, written in zip(SETTINGS, port.writes[1:], strict=True):
-            settings[register] = value = Signal(32, name=register.name.lower())
+            value = Signal(32, name=register.name.lower())
             for byte, enable in enumerate(port.enables):
                 with m.If(written & enable & unlocked):
                     m.d.sync += value.word_select(byte, 8).eq(port.data.word_select(byte, 8))
-        for register, name in ((Register.WINDOW_BASE, "base"), (Register.WINDOW_SIZE, "size")):
-            pages = settings[register][PAGE_OFFSET_BITS:]
-            m.d.comb += self.job.window[name].eq(pages)
-            settings[register] = Cat(Const(0, PAGE_OFFSET_BITS), pages)
+            zeros = exact_log2(isa.Instruction.BYTES if register in QUEUE_BOUNDS else PAGE_BYTES)
+            settings[register] = Cat(Const(0, zeros), value[zeros:])
+        m.d.comb += [
+            self.job.window.base.eq(settings[Register.WINDOW_BASE][PAGE_OFFSET_BITS:]),
+            self.job.window.size.eq(settings[Register.WINDOW_SIZE][PAGE_OFFSET_BITS:]),
+        ]
         m.d.comb += [b.eq(settings[r]) for r, b in zip(QUEUE_BOUNDS, self.job.bounds, strict=True)]
         return settings
 
     def _count(self, m: Module, *, clear: Signal) -> dict[Register, Any]:
         # The counters run a cycle late, which gives their wide reset a register of its own.
-        clearing, counting = Signal(), Signal()
+        clearing = Signal()
+        counting = Signal()
         m.d.sync += [clearing.eq(clear), counting.eq(~self.idle)]
         cycles = Signal(64)
         events = [Signal(32, name=register.name.lower()) for register in COUNTERS[2:]]

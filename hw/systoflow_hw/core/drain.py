@@ -44,7 +44,9 @@ class DrainEngine(wiring.Component):
         is_raw, is_add = op.mode == DrainMode.RAW, op.mode == DrainMode.ADD
 
         # `work` follows a pop by one cycle, and waits out the rest of the buffers' latency.
-        work, last_step, free = Signal(WORK), Signal(WORK["step"].shape), Signal(init=1)
+        work = Signal(WORK)
+        last_step = Signal(WORK["step"].shape)
+        free = Signal(init=1)
         late = work
         for cycle in range(1, Buffer.LATENCY):
             late, earlier = Signal(WORK, name=f"work_{cycle}"), late
@@ -63,13 +65,15 @@ class DrainEngine(wiring.Component):
         with m.Else():
             m.d.sync += [work.step.eq(work.step + 1), free.eq(work.step == last_step - 1)]
 
-        depth, has_room = config.staging_vectors, Signal()
+        depth = config.staging_vectors
+        has_room = Signal()
         claimed = gated(work.sum & (work.step == 0), Mux(is_raw, RAW_STEPS, 1))
         room = tally(m, depth, init=depth, up=self.result_taken, down=claimed)
         in_pipeline = tally(m, min(depth, 63), up=claimed, down=self.push)
         m.d.sync += has_room.eq(room >= ROOM_MARGIN)
 
-        left, last = Signal.like(op.count, reset_less=True), Signal()
+        left = Signal.like(op.count, reset_less=True)
+        last = Signal()
 
         def prepare(vectors: Any) -> list[object]:
             return [left.eq(vectors), last.eq(vectors == 1)]

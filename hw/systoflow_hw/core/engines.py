@@ -51,9 +51,14 @@ class Engines(wiring.Component):
         self._drain = DrainEngine(config)
         self._store = StoreEngine(config)
         # In the order of their claim on the bus: weights are fetched furthest ahead, and can wait.
-        self._clients = [*self._queues.values(), self._load, self._operands, self._weights]
+        self._clients: list[Any] = [
+            *self._queues.values(),
+            self._load,
+            self._operands,
+            self._weights,
+        ]
         self._reader = Reader(config, clients=len(self._clients))
-        self._engines = {
+        self._engines: dict[Queue, Any] = {
             Queue.MATRIX: self._matrix,
             Queue.DRAIN: self._drain,
             Queue.STORE: self._store,
@@ -116,8 +121,7 @@ class Engines(wiring.Component):
 
     def _connect_tokens(self, m: Module) -> Any:
         """Puts a counter on each token's route; gives the flag of an overflow in any."""
-        givers = {Queue.LOAD: self._load, Queue.MATRIX: self._matrix}
-        givers[Queue.STORE] = self._store.writer
+        givers = self._engines | {Queue.STORE: self._store.writer}
         overflows = []
         for token, (giver, taker) in TOKEN_ROUTES.items():
             m.submodules[str(token.name).lower()] = counter = TokenCounter()
@@ -133,7 +137,8 @@ class Engines(wiring.Component):
     def _report_activity(self, m: Module) -> None:
         queues, matrix, drain, store = self._queues, self._matrix, self._drain, self._store
         loads = (Queue.LOAD, Queue.OPERANDS, Queue.WEIGHTS)
-        loading, load_pending = Signal(), Signal()
+        loading = Signal()
+        load_pending = Signal()
         m.d.comb += [
             loading.eq(Cat(self._engines[q].busy for q in loads).any()),
             load_pending.eq(Cat(queues[q].waiting | queues[q].o.valid for q in loads).any()),

@@ -8,7 +8,7 @@ from amaranth.utils import exact_log2
 
 from systoflow_hw import axi, isa
 from systoflow_hw.config import QUEUE_BYTES, Config
-from systoflow_hw.core.idioms import fires, registered, tally
+from systoflow_hw.core.idioms import fires, insist, registered, tally
 from systoflow_hw.core.layouts import TOKENS, instruction_layout
 from systoflow_hw.core.reader import read_port
 
@@ -62,7 +62,7 @@ class InstructionQueue(wiring.Component):
             request.payload.count.eq(self._vectors),
         ]
         more = registered(m, index < self.end[size_bits:])
-        with m.FSM(name="fetch"):
+        with m.FSM(name="fetch") as fsm:
             with m.State("START"):
                 m.d.sync += index.eq(self.start[size_bits:])
                 m.next = "COMPARE"
@@ -77,6 +77,7 @@ class InstructionQueue(wiring.Component):
                 with m.If(request.ready):
                     m.d.sync += [request.valid.eq(0), index.eq(index + 1)]
                     m.next = "COMPARE"
+        insist(m, request.valid == fsm.ongoing("REQUEST"))
 
     def _dispatch(self, m: Module, ahead: SyncFIFOBuffered) -> None:
         instruction = Signal(self._layout, reset_less=True)
@@ -85,7 +86,7 @@ class InstructionQueue(wiring.Component):
         kept = Signal(len(rules), reset_less=True)
         position = Signal(range(self._vectors))
 
-        with m.FSM(name="dispatch"):
+        with m.FSM(name="dispatch") as fsm:
             with m.State("GATHER"):
                 m.d.comb += ahead.r_en.eq(1)
                 bits, width = instruction.as_value(), len(ahead.r_data)
@@ -112,3 +113,6 @@ class InstructionQueue(wiring.Component):
                 with m.If(self.o.ready):
                     m.d.sync += self.o.valid.eq(0)
                     m.next = "GATHER"
+        insist(m, self.o.valid == fsm.ongoing("OFFER"))
+        insist(m, kept == Cat(rules.values()), when=fsm.ongoing("WAIT") | self.o.valid)
+        insist(m, kept.all(), when=self.o.valid)

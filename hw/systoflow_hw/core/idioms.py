@@ -6,7 +6,7 @@ data is valid do have one.
 
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth import Assert, Cat, Module, Mux, Signal, Value
 from amaranth.lib.memory import Memory
 
 
@@ -35,7 +35,8 @@ def history(m: Module, flag: Any, cycles: int, *, name: str) -> Any:
 def tally(m: Module, most: int, *, up: Any, down: Any, init: int = 0) -> Any:
     """A count that gains `up` and loses `down` in each cycle. It must stay from 0 to `most`."""
     count = Signal(range(most + 1), init=init, src_loc_at=1)
-    m.d.sync += count.eq(count + up - down)
+    updated = count + up - down
+    m.d.sync += [count.eq(updated), Assert((updated >= 0) & (updated <= most))]
     return count
 
 
@@ -47,6 +48,12 @@ def gated(condition: Any, value: Any) -> Any:
 def fires(port: Any) -> Any:
     """Whether a stream hands over an item in this cycle."""
     return port.valid & port.ready
+
+
+def insist(m: Module, fact: Any, *, when: Any = 1) -> None:
+    """States an invariant. The benches check it in every cycle, and the proofs build on it."""
+    with m.If(when):
+        m.d.sync += Assert(fact, src_loc_at=1)
 
 
 def block_ram(width: int, depth: int) -> Any:

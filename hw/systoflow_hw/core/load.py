@@ -10,7 +10,7 @@ from amaranth.lib.wiring import In, Out
 from systoflow_hw.config import Config
 from systoflow_hw.core.buffer import Buffer, buffer_source
 from systoflow_hw.core.bursts import TRANSFER, BurstSplitter
-from systoflow_hw.core.idioms import fires, gated, registered, tally
+from systoflow_hw.core.idioms import fires, gated, insist, registered, tally
 from systoflow_hw.core.layouts import TOKENS
 from systoflow_hw.core.reader import read_port
 from systoflow_hw.core.scratchpad import scratchpad_write
@@ -51,6 +51,7 @@ class _Loader(wiring.Component):
             m.d.sync += request.valid.eq(0)
         with m.Elif(splitter.o.valid & room & (due < BURSTS_AHEAD * burst)):
             m.d.sync += request.valid.eq(1)
+        insist(m, splitter.o.valid, when=request.valid)
         return splitter.o
 
 
@@ -67,7 +68,8 @@ class BufferLoader(_Loader):
         wiring.connect(m, buffer.o, wiring.flipped(self.o))
         m.d.comb += [buffer.push.eq(self.memory.arrived), buffer.data.eq(self.memory.vector)]
 
-        request, popped = self.memory.request, Signal()
+        request = self.memory.request
+        popped = Signal()
         m.d.sync += popped.eq(self.o.pop)
         claimed = gated(fires(request), request.payload.count)
         free = tally(m, self._depth, init=self._depth, up=popped, down=claimed)
@@ -101,7 +103,8 @@ class ScratchpadLoader(_Loader):
             moved = run_offset + transfer.target_stride
             m.d.sync += run_offset.eq(gated(~piece.ends_transfer, moved))
 
-        arriving, starts_burst = data.View(layout, bursts.r_data), Signal(init=1)
+        arriving = data.View(layout, bursts.r_data)
+        starts_burst = Signal(init=1)
         vector = registered(m, self.memory.vector, when=self.memory.arrived)
         m.d.comb += [bursts.r_en.eq(self.memory.arrived & self.memory.last), self.o.data.eq(vector)]
         m.d.sync += [

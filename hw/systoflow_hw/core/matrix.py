@@ -93,8 +93,10 @@ class MatrixEngine(wiring.Component):
         rows = Mux(tile.zero_points, 1, Mux(is_dense, config.rows, op.taps))
 
         # The counts change 2 cycles after a start, and the next tile is offered after 3.
-        start, popped = tiles.ready, Signal()
-        claimed_weights, claimed_room = Signal.like(weights.count), Signal.like(outputs)
+        start = tiles.ready
+        popped = Signal()
+        claimed_weights = Signal.like(weights.count)
+        claimed_room = Signal.like(outputs)
         m.d.sync += [
             claimed_weights.eq(gated(start & ~is_pool, rows)),
             claimed_room.eq(gated(start & tile.finish, outputs)),
@@ -102,7 +104,9 @@ class MatrixEngine(wiring.Component):
         ]
         stock = tally(m, config.weight_vectors, up=self.weight_arrived, down=claimed_weights)
         room = tally(m, depth, init=depth, up=popped, down=claimed_room)
-        offered, has_weights, has_room = Signal(), Signal(), Signal()
+        offered = Signal()
+        has_weights = Signal()
+        has_room = Signal()
         m.d.sync += [
             offered.eq(tiles.valid & ~start),
             has_weights.eq(is_pool | (stock >= rows)),
@@ -110,7 +114,8 @@ class MatrixEngine(wiring.Component):
         ]
 
         # A tile's weights take the column buses for a cycle a row.
-        rest, rested = Signal(range(max(config.rows, Accumulators.REVISIT))), Signal(init=1)
+        rest = Signal(range(max(config.rows, Accumulators.REVISIT)))
+        rested = Signal(init=1)
         with m.If(start):
             dense_cycles = max(config.rows, Accumulators.REVISIT)
             cycles = Mux(is_dense & ~tile.zero_points, dense_cycles, Accumulators.REVISIT)

@@ -89,7 +89,8 @@ class Reader(wiring.Component):
     def _deliver(self, m: Module, owners: SyncFIFO) -> None:
         answer, beats = self.r.payload, self._config.beats_per_vector
         vector = Signal(8 * self._config.cols, reset_less=True)
-        beat, last = Signal(range(beats)), Signal()
+        beat = Signal(range(beats))
+        last = Signal()
         arrived = Signal(len(self.clients))
 
         m.d.comb += [self.r.ready.eq(1), owners.r_en.eq(fires(self.r) & answer.last)]

@@ -48,25 +48,26 @@ class RegisterPort(wiring.Component):
                 self.data.eq(w.payload.data),
                 self.enables.eq(w.payload.strb),
                 b.valid.eq(1),
-                b.payload.resp.eq(gated(~chosen.any(), axi.Response.SLVERR.value)),
+                b.payload.resp.eq(gated(~chosen.any(), axi.Response.SLVERR)),
             ]
         with m.Elif(b.ready):
             m.d.sync += b.valid.eq(0)
 
     def _serve_reads(self, m: Module) -> None:
         ar, r = self.bus.ar, self.bus.r
-        word, selecting = Signal(ADDRESS_BITS - 2), Signal()
+        word = Signal(ADDRESS_BITS - 2)
+        selecting = Signal()
         m.d.comb += ar.ready.eq(~selecting & ~r.valid)
         m.d.sync += selecting.eq(fires(ar))
         with m.If(fires(ar)):
             m.d.sync += word.eq(ar.payload.addr[2:])
         with m.If(selecting):
-            m.d.sync += [r.valid.eq(1), r.payload.resp.eq(axi.Response.OKAY.value)]
+            m.d.sync += [r.valid.eq(1), r.payload.resp.eq(axi.Response.OKAY)]
             with m.Switch(word):
                 for offset, value in zip(self._readable, self.values, strict=True):
                     with m.Case(offset // 4):
                         m.d.sync += r.payload.data.eq(value)
                 with m.Default():
-                    m.d.sync += [r.payload.data.eq(0), r.payload.resp.eq(axi.Response.SLVERR.value)]
+                    m.d.sync += [r.payload.data.eq(0), r.payload.resp.eq(axi.Response.SLVERR)]
         with m.Elif(r.ready):
             m.d.sync += r.valid.eq(0)

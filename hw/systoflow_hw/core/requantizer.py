@@ -116,10 +116,8 @@ class Requantizer(wiring.Component):
     def _gather(self, m: Module, first: Rescaler, second: Rescaler) -> None:
         """Joins the lanes' bytes into vectors, from the last stage that the mode uses."""
         mode, steps = self.instruction.mode, self._config.cols // self._config.lanes
-        result, step = (
-            Signal.like(self.result, reset_less=True, name="gathered"),
-            Signal(range(steps)),
-        )
+        result = Signal.like(self.result, reset_less=True, name="gathered")
+        step = Signal(range(steps))
         m.d.comb += self.result.eq(result)
 
         def take(rescaler: Rescaler) -> list[object]:

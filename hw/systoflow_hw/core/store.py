@@ -7,7 +7,7 @@ from amaranth.lib.wiring import In, Out
 from systoflow_hw.config import Config
 from systoflow_hw.core.buffer import Buffer
 from systoflow_hw.core.bursts import TRANSFER, BurstSplitter
-from systoflow_hw.core.idioms import fires, gated, history, tally
+from systoflow_hw.core.idioms import fires, gated, history, insist, tally
 from systoflow_hw.core.writer import BURSTS_IN_FLIGHT, Writer
 from systoflow_hw.isa import Opcode
 from systoflow_hw.registers import COUNTERS
@@ -54,6 +54,8 @@ class StoreEngine(wiring.Component):
             m.d.sync += burst.valid.eq(0)
         with m.Elif(splitter.o.valid & (is_profile | (unclaimed >= piece.request.count))):
             m.d.sync += burst.valid.eq(1)
+        insist(m, splitter.o.valid, when=burst.valid)
+        insist(m, is_profile == (transfer.opcode == Opcode.PROFILE), when=self.i.valid)
 
         m.d.comb += [
             results.push.eq(self.push),
@@ -74,7 +76,8 @@ class StoreEngine(wiring.Component):
     def _snapshot(self, m: Module, is_profile: Signal) -> Signal:
         """Copies the counters once earlier stores have ended; gives the flag that says so."""
         snapshot = Signal(32 * len(COUNTERS), reset_less=True)
-        capture, captured = Signal(), Signal()
+        capture = Signal()
+        captured = Signal()
         sent = history(m, self.writer.pop[1], Buffer.LATENCY, name="sent")[-1]
         m.d.comb += self.writer.vectors[1].eq(snapshot)
         m.d.sync += capture.eq(self.i.valid & is_profile & ~self.busy & ~capture & ~captured)

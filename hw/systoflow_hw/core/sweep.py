@@ -7,7 +7,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from systoflow_hw.core.accumulators import ACTION
-from systoflow_hw.core.idioms import gated, registered
+from systoflow_hw.core.idioms import gated, insist, registered
 from systoflow_hw.core.layouts import TOKENS
 from systoflow_hw.core.tiles import COORDINATE, MATRIX, TILE
 from systoflow_hw.isa import MatrixMode
@@ -64,11 +64,13 @@ class Sweep(wiring.Component):
         columns, first_x = latched(op.columns, "columns"), latched(tile.x, "first_x")
         one_column, give = latched(op.columns == 1, "one_column"), latched(tile.give, "tokens")
 
-        y, x = Signal(COORDINATE, reset_less=True), Signal(COORDINATE, reset_less=True)
+        y = Signal(COORDINATE, reset_less=True)
+        x = Signal(COORDINATE, reset_less=True)
         outputs_left = Signal.like(op.outputs, reset_less=True)
         columns_left = Signal.like(op.columns, reset_less=True)
         slots_left = Signal.like(op.dwell)
-        last_output, last_column = Signal(), Signal()
+        last_output = Signal()
+        last_column = Signal()
         m.d.comb += [place.y.eq(y), place.x.eq(x)]
 
         def begin_output(is_last: Any, ends_line: Any, slots: Any) -> list[object]:
@@ -80,6 +82,7 @@ class Sweep(wiring.Component):
             ]
 
         ending = Signal()  # This is the sweep's last slot.
+        insist(m, self.free, when=self.start)
         m.d.comb += self.free.eq(~self.busy | ending)
         m.d.sync += [action.restart.eq(self.start), self.give.eq(gated(ending, give))]
         with m.If(self.free):

@@ -5,7 +5,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from systoflow_hw.config import Config
-from systoflow_hw.core.idioms import gated
+from systoflow_hw.core.idioms import gated, insist
 from systoflow_hw.core.layouts import TOKENS, instruction_layout
 from systoflow_hw.isa import COORDINATE_BITS, Matrix
 
@@ -40,8 +40,11 @@ class TileWalker(wiring.Component):
         rows_left = Signal.like(op.kernel_rows, reset_less=True)
         cols_left = Signal.like(op.kernel_cols, reset_less=True)
         chunks_left = Signal.like(op.chunks, reset_less=True)
-        zero_points, clear = Signal(), Signal()
-        ends_column, ends_row, ends_all = Signal(), Signal(), Signal()
+        zero_points = Signal()
+        clear = Signal()
+        ends_column = Signal()
+        ends_row = Signal()
+        ends_all = Signal()
         m.d.comb += [
             tile.zero_points.eq(zero_points),
             tile.y.eq(y),
@@ -57,7 +60,7 @@ class TileWalker(wiring.Component):
         def start_row(at: Signal) -> list[object]:
             return [y.eq(at), cols_left.eq(op.kernel_cols), *start_column(op.x_start)]
 
-        with m.FSM():
+        with m.FSM() as fsm:
             with m.State("IDLE"):
                 m.d.sync += [rows_left.eq(op.kernel_rows), *start_row(op.y_start)]
                 m.d.sync += [zero_points.eq(op.weight_zero), clear.eq(op.clear)]
@@ -90,4 +93,6 @@ class TileWalker(wiring.Component):
                     with m.Else():
                         m.d.sync += [chunks_left.eq(chunks_left - 1), x.eq(x + self._config.rows)]
                 m.next = "MEASURE"
+        insist(m, self.o.valid == fsm.ongoing("OFFER"))
+        insist(m, self.i.valid, when=~fsm.ongoing("IDLE"))
         return m

@@ -4,6 +4,7 @@ from amaranth import Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from systoflow_hw.core.idioms import insist
 from systoflow_hw.isa import TOKEN_BITS
 
 
@@ -22,8 +23,10 @@ class TokenCounter(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        given, taken = Signal(), Signal()
+        given = Signal()
+        taken = Signal()
         m.d.sync += [given.eq(self.give), taken.eq(self.take)]
+        insist(m, self.count.any(), when=taken)
         with m.If(given & ~taken):
             with m.If(self.count.all()):
                 m.d.sync += self.overflow.eq(1)

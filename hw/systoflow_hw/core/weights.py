@@ -35,7 +35,9 @@ class WeightFeeder(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         rows_left = Signal.like(self.count)
-        ones, centre, zero_points = Signal(), Signal(), Signal()
+        ones = Signal()
+        centre = Signal()
+        zero_points = Signal()
         with m.If(self.start):
             m.d.sync += [rows_left.eq(self.count), ones.eq(self.ones)]
             m.d.sync += [centre.eq(self.centre), zero_points.eq(self.zero_points)]

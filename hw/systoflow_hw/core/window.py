@@ -1,13 +1,17 @@
 """The one gate through which addresses reach the bus."""
 
+from typing import Any
+
 from amaranth import Cat, Module, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from systoflow_hw import axi
-from systoflow_hw.config import Config
-from systoflow_hw.core.idioms import fires
+from systoflow_hw.config import MAX_BURST_BEATS, Config
+from systoflow_hw.core.idioms import fires, insist
 from systoflow_hw.core.layouts import PAGE_BITS, PAGE_OFFSET_BITS, REQUEST, WINDOW
+from systoflow_hw.registers import PAGE_BYTES
 
 
 class WindowGate(wiring.Component):
@@ -37,7 +41,8 @@ class WindowGate(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        held, inside = Signal(), Signal()
+        held = Signal()
+        inside = Signal()
         bus_page = Signal(PAGE_BITS + 1, reset_less=True)  # The top bit: past the end of the bus.
 
         m.d.comb += self.i.ready.eq(~held)
@@ -49,6 +54,12 @@ class WindowGate(wiring.Component):
                 bus_page.eq(self.window.base + page),
                 self.issued.eq(self.i.payload),
             ]
+
+        held_page = self.issued.request.address[PAGE_OFFSET_BITS:]
+        insist(m, self._keeps_to_page(self.i.payload.request), when=self.i.valid)
+        insist(m, self._keeps_to_page(self.issued.request), when=held)
+        insist(m, inside == (held_page < self.window.size), when=held)
+        insist(m, bus_page == self.window.base + held_page, when=held)
 
         allowed = inside & ~bus_page[-1]
         m.d.sync += self.outside.eq(held & ~allowed)
@@ -65,3 +76,10 @@ class WindowGate(wiring.Component):
                 self.o.payload.len.eq(request.count * self._config.beats_per_vector - 1),
             ]
         return m
+
+    def _keeps_to_page(self, request: Any) -> Any:
+        cols, beats = self._config.cols, request.count * self._config.beats_per_vector
+        start = request.address[:PAGE_OFFSET_BITS]
+        aligned = start[: exact_log2(cols)] == 0
+        fits = start + request.count * cols <= PAGE_BYTES
+        return aligned & fits & (beats >= 1) & (beats <= MAX_BURST_BEATS)

@@ -80,7 +80,10 @@ class Writer(wiring.Component):
 
     def _fetch_vectors(self, m: Module, elastic: SyncFIFO) -> Signal:
         """Moves each issued burst's vectors to `elastic`; gives the flag of one under way."""
-        issued, fetching, source, pop = self._gate.issued, Signal(), Signal(), Signal()
+        issued = self._gate.issued
+        fetching = Signal()
+        source = Signal()
+        pop = Signal()
         left = Signal.like(issued.request.count)
         claimed = tally(m, ELASTIC_VECTORS, up=pop, down=elastic.r_en)
         m.d.comb += [pop.eq(fetching & ~claimed[-1]), self.pop.eq(pop << source)]
@@ -100,7 +103,8 @@ class Writer(wiring.Component):
 
     def _send_beats(self, m: Module, elastic: SyncFIFO) -> None:
         beats, sent = self._config.beats_per_vector, self.w.payload
-        beat, last = Signal(range(beats)), Signal()
+        beat = Signal(range(beats))
+        last = Signal()
         payload = Signal.like(sent.data, reset_less=True)
         m.d.comb += [sent.data.eq(payload), sent.last.eq(last), sent.strb.eq(-1)]
         with m.If(~self.w.valid | self.w.ready):

@@ -1,0 +1,89 @@
+"""Rewrites the Verilog that Yosys writes into the forms that a person would have written.
+
+The circuit stays the same, but Verilator builds it sooner and runs it faster. Text that matches
+none of the patterns is left as it is.
+"""
+
+import re
+
+ASSERTIONS_MACRO = "SYSTOFLOW_ASSERTIONS"
+
+_NAME = r"(?:\\\S+ |\w+)"
+_ZEROED_RAM = re.compile(
+    rf"^  initial begin\n(?:    ({_NAME})\[(\d+)\] = \d+'[hd]0+;\n)+  end\n", re.MULTILINE
+)
+_NO_BITS = re.compile(rf"^  (?:wire|reg) \[-1:0\] ({_NAME});\n", re.MULTILINE)
+_FLIP_FLOP = re.compile(
+    rf"^  always (@\(posedge \w+\))\n    ({_NAME}) <= (\\\$\d+ );\n", re.MULTILINE
+)
+_NEXT_STATE = re.compile(
+    r"^  always @\* begin\n    if \(\S+ \) begin end\n(    (\\\$\d+ ) = .*?\n)  end\n",
+    re.MULTILINE | re.DOTALL,
+)
+_ASSERTIONS = re.compile(
+    r"^  always @\(posedge \w+\) begin\n(?:    if .*\n      assert .*\n    end\n)+  end\n",
+    re.MULTILINE,
+)
+# Yosys extends operands only as far as it must, and leaves out empty cases.
+_HEADER = "/* verilator lint_off CASEINCOMPLETE */\n/* verilator lint_off CMPCONST */\n"
+_HEADER += "/* verilator lint_off WIDTH */\n"
+
+
+def tidy(verilog: str) -> str:
+    modules = re.split(r"(?<=^endmodule\n)", verilog, flags=re.MULTILINE)
+    for rewrite in (_loop_rams, _drop_empty_wires, _fold_registers, _guard_assertions):
+        modules = [rewrite(module) for module in modules]
+    return _HEADER + "".join(modules)
+
+
+def _guard_assertions(module: str) -> str:
+    """Assertions are SystemVerilog and cost time, so they are there only for those who ask."""
+    return _ASSERTIONS.sub(rf"`ifdef {ASSERTIONS_MACRO}\n\g<0>`endif\n", module)
+
+
+def _loop_rams(module: str) -> str:
+    """Clears each RAM with a loop, not with a line for every word."""
+
+    def loop(ram: re.Match[str]) -> str:
+        name, last = ram.groups()
+        word = f"word_{ram.start()}"
+        steps = f"for ({word} = 0; {word} <= {last}; {word} = {word} + 1)"
+        return f"  integer {word};\n  initial {steps} {name}[{word}] = 0;\n"
+
+    return _ZEROED_RAM.sub(loop, module)
+
+
+def _drop_empty_wires(module: str) -> str:
+    """Verilog has no wire of no bits: it reads `[-1:0]` as two."""
+    return _NO_BITS.sub(lambda wire: wire[0] if module.count(wire[1]) > 1 else "", module)
+
+
+def _fold_registers(module: str) -> str:
+    """Moves the logic that chooses a register's next value into its clocked block.
+
+    A register that holds its value is then not assigned at all, so a simulator skips both the copy
+    and the arithmetic behind it.
+    """
+    registers = {match[3]: (match[1], match[2]) for match in _FLIP_FLOP.finditer(module)}
+    folded = set()
+
+    def fold(block: re.Match[str]) -> str:
+        body, next_value = block.groups()
+        if next_value not in registers:
+            return block[0]
+        folded.add(next_value)
+        edge, register = registers[next_value]
+        body = body.removeprefix(f"    {next_value} = {register};\n")
+        body = re.sub(
+            rf"^( +){re.escape(next_value)}(\[[\d:]+\])? = ",
+            lambda target: f"{target[1]}{register}{target[2] or ''} <= ",
+            body,
+            flags=re.MULTILINE,
+        )
+        return f"  always {edge} begin\n{body}  end\n"
+
+    module = _NEXT_STATE.sub(fold, module)
+    module = _FLIP_FLOP.sub(lambda match: "" if match[3] in folded else match[0], module)
+    # With its declaration gone, any use of a folded value that was missed is an error, not a 0.
+    declaration = r"^  reg (?:\[\d+:0\] )?(\\\$\d+ );\n"
+    return re.sub(declaration, lambda reg: "" if reg[1] in folded else reg[0], module, flags=re.M)
