@@ -9,6 +9,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 import systoflow as tf
+from tests.systolic import running
 
 
 class Net:
@@ -115,30 +116,32 @@ def quantize(source, samples=None, **options):
 
 
 def oracle(model, feeds):
-    """onnxruntime's outputs, set up so that its integer kernels do not saturate."""
+    return onnxruntime_session(model).run(None, feeds)
+
+
+def onnxruntime_session(model):
+    """A session for a model or a file, set up so that its integer kernels do not saturate."""
     model = model if isinstance(model, onnx.ModelProto) else onnx.load(model)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     integer_ops = {"QLinearConv", "QLinearMatMul", "QGemm", "MatMulInteger"}
     if any(node.op_type in integer_ops for node in model.graph.node):
-        options.add_session_config_entry("session.x64quantprecision", "1")
+        unsigned = any(tensor.data_type == tensor.UINT8 for tensor in model.graph.initializer)
+        dynamic = any(node.op_type == "DynamicQuantizeLinear" for node in model.graph.node)
+        options.add_session_config_entry("session.x64quantprecision", str(int(unsigned or dynamic)))
     else:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
 def run(path, feeds, backend="cpu"):
     """The file's outputs, and the metadata of the step that made them."""
     model = tf.load_model(path)
-    if backend == "cpu":
-        config = tf.ConfigProto(device_count={"SYSTOLIC": 0})
-    else:
-        config = tf.ConfigProto(device_options={"SYSTOLIC": {"backend": backend}})
-    metadata = tf.RunMetadata()
-    with tf.Session(graph=model.graph, config=config) as session:
-        outputs = session.run(
-            [port.tensor for port in model.outputs],
-            {model.input(name).tensor: value for name, value in feeds.items()},
-            run_metadata=metadata,
-        )
-    return outputs, metadata
+    feeds = {model.input(name).tensor: value for name, value in feeds.items()}
+    return running.run(backend, None, [port.tensor for port in model.outputs], feeds)
+
+
+def host_ops(metadata):
+    """The ops of a step that do work on the CPU, in order."""
+    on_cpu = (placed.op for placed in metadata.placements if "CPU" in placed.device)
+    return [op for op in on_cpu if op not in ("Identity", "Reshape")]

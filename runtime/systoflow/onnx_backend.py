@@ -60,7 +60,7 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> base.BackendRep:
-        """Import the model. For "SYSTOLIC", keywords are the device's options, such as `backend`."""
+        """Import the model. For "SYSTOLIC", keywords are its options, such as `backend`."""
         if not cls.supports_device(device):
             raise ValueError(f"the device must be one of {', '.join(_DEVICES)}, got {device!r}")
         if device.startswith("CPU"):

@@ -62,7 +62,7 @@ CONVERTERS: dict[str, Converter] = {}
 def converts(
     *ops: str, passes_to: Sequence[Callable[..., Any]] = ()
 ) -> Callable[[Function], Function]:
-    """Register a converter. Its `**attrs`, if any, are the keywords of those that it `passes_to`."""
+    """Register a converter. Its `**attrs` are the keywords of the functions it `passes_to`."""
 
     def register(function: Function) -> Function:
         CONVERTERS.update(dict.fromkeys(ops, Converter(function, passes_to)))

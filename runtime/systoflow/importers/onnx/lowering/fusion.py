@@ -9,7 +9,7 @@ import numpy as np
 
 from systoflow.framework import Edge, Node, dtypes, known_shape
 from systoflow.importers.onnx.lowering.editor import Editor, Replacement, inverse
-from systoflow.importers.onnx.lowering.products import PRODUCTS, lower_raw_product
+from systoflow.importers.onnx.lowering.products import PRODUCTS, UNIT_WINDOW, lower_raw_product
 from systoflow.importers.onnx.lowering.tables import IDENTITY_TABLE
 from systoflow.importers.onnx.ops.slicing import PAD, pad_pairs
 from systoflow.ops.pooling import MAX_POOL
@@ -33,7 +33,7 @@ def fuse(node: Node, graph: Editor) -> Replacement:
 
 
 def _reshape(node: Node, graph: Editor) -> Edge | None:
-    """Neighbouring reshapes are one, and a transpose that moves only axes of size 1 is a reshape."""
+    """Neighbouring reshapes are one. A transpose that moves only axes of size 1 is a reshape."""
     if (shape := known_shape(node.outputs[0].shape)) is None:
         return None
     if node.op == TRANSPOSE.type:
@@ -87,7 +87,9 @@ def _dense(node: Node, graph: Editor) -> Edge | None:
 
 def _padded_window(node: Node, graph: Editor) -> Edge | None:
     """A Pad with the value that a window pads with anyway becomes part of the window."""
-    pad, image = graph.made_by(node.inputs[0], PAD), graph.shape(node.inputs[0])
+    transpose = graph.made_by(node.inputs[0], TRANSPOSE)  # A model's first layer has one between.
+    perm = list(transpose.attrs["perm"] if transpose else range(4))
+    pad, image = graph.made_by((transpose or node).inputs[0], PAD), graph.shape(node.inputs[0])
     if pad is None or pad.attrs["mode"] != "constant" or image is None or len(image) != 4:
         return None
     x, sizes, value, axes = pad.inputs
@@ -95,12 +97,13 @@ def _padded_window(node: Node, graph: Editor) -> Edge | None:
     neutral = -128 if node.op == MAX_POOL.type else node.attrs["input_zero_point"]
     if given is None or chosen is None or graph.scalar(value) != neutral:
         return None
-    pairs = np.array(pad_pairs(given, chosen, 4))
+    pairs = np.array(pad_pairs(given, chosen, 4))[perm]
     if pairs.min() < 0 or pairs[[0, 3]].any() or graph.spec(x).dtype is not dtypes.int8:
         return None
     filters = graph.shape(node.inputs[1]) if node.op == QUANTIZED_CONV2D.type else None
     window = node_window(node.attrs, image[1:3], filters and filters[:2])
     padding = tuple(map(tuple, (pairs[1:3] + window.pads).tolist()))
+    x = graph.transpose(x, perm, like=transpose)
     if node.op != QUANTIZED_AVG_POOL.type:
         return graph.copy(node, x, padding=padding).edge()
     if window.counts().min() < window.size:
@@ -116,10 +119,7 @@ def _global_max(node: Node, graph: Editor) -> Edge | None:
         return None
     if graph.spec(x).dtype is not dtypes.int8:
         return None
-    pooled = graph.add(
-        MAX_POOL, x, ksize=shape[1:3], strides=(1, 1), dilations=(1, 1), padding="VALID"
-    )
-    return graph.reshape(pooled, result)
+    return graph.reshape(graph.add(MAX_POOL, x, ksize=shape[1:3], **UNIT_WINDOW), result)
 
 
 _RULES: dict[str, Callable[[Node, Editor], Edge | None]] = {

@@ -15,7 +15,7 @@ import numpy as np
 from systoflow.framework import Edge, Node, dtypes
 from systoflow.importers.onnx.lowering.editor import Editor, Replacement
 from systoflow.importers.onnx.lowering.operands import Operand, activation, int8_quantization
-from systoflow.importers.onnx.lowering.products import lower_layer
+from systoflow.importers.onnx.lowering.products import UNIT_WINDOW, lower_layer
 from systoflow.importers.onnx.lowering.tables import lower_function
 from systoflow.importers.onnx.lowering.target import Target
 from systoflow.importers.onnx.ops.quantization import DEQUANTIZE_LINEAR, QUANTIZE_LINEAR
@@ -68,6 +68,7 @@ def _ahead_of_decoder(node: Node, decoder: Node, graph: Editor) -> Replacement:
         inputs += node.inputs[1], graph.add_constant(np.array(value, np.int8))
     elif not (_selects(node) or node.op == "OnnxSplit"):
         return None
+    decoder = decoder._replace(name=node.name)  # Or its name would grow at every move.
     return [graph.copy(decoder, edge).edge() for edge in graph.copy(node, *inputs).edges()]
 
 
@@ -126,7 +127,7 @@ def _lower(edge: Edge, target: Target, graph: Editor, reader: Node, depth: int) 
     if node.op in ("AvgPool", "Mean"):
         x = activation(node.inputs[0], graph)
         return x and (_pool if node.op == "AvgPool" else _mean)(node, x, target, graph)
-    return lower_layer(edge, target, graph) or _add(node, target, graph)
+    return _add(node, target, graph) or lower_layer(edge, target, graph)
 
 
 def _behind_clip(node: Node, target: Target, graph: Editor) -> Target | None:
@@ -177,8 +178,8 @@ def _mean(node: Node, x: Operand, target: Target, graph: Editor) -> Edge | None:
     batch, channels = math.prod(shape[:first]), math.prod(shape[end:])
     image = batch, math.prod(shape[first : end - 1]), shape[end - 1], channels
     x = x._replace(edge=graph.reshape(x.edge, image, like=node))
-    window = {"ksize": None, "strides": (1, 1), "dilations": (1, 1), "padding": "VALID"}
-    return graph.reshape(_average(node, x, target, graph, **window), result, like=node)
+    means = _average(node, x, target, graph, ksize=None, **UNIT_WINDOW)
+    return graph.reshape(means, result, like=node)
 
 
 def _average(node: Node, x: Operand, target: Target, graph: Editor, **window: Any) -> Edge:

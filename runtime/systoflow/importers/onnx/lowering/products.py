@@ -3,52 +3,87 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from systoflow.framework import Array, Edge, Node, dtypes
+from systoflow.framework import Edge, Node, dtypes
+from systoflow.importers.onnx.lowering.channels import Affine, fit_layer
 from systoflow.importers.onnx.lowering.editor import Editor
-from systoflow.importers.onnx.lowering.operands import Stored, activation, int8_weights, reals
+from systoflow.importers.onnx.lowering.operands import (
+    Operand,
+    Stored,
+    activation,
+    int8_weights,
+    reals,
+)
 from systoflow.importers.onnx.lowering.target import Target
 from systoflow.ops.arithmetic import CAST, MUL
+from systoflow.quant.host_ops import DEQUANTIZE
 from systoflow.quant.ops import CONV_INTEGER, MATMUL_INTEGER, QUANTIZED_CONV2D, QUANTIZED_MATMUL
 from systoflow.quant.rescale import Rescale, Rounding
 
 PRODUCTS = frozenset({"Conv2D", "MatMul", "BatchMatMul"})
 
-_INT32_MAX = 2**31 - 1
-_MOST_TERMS = _INT32_MAX // 255**2  # So many products always sum within int32.
+UNIT_WINDOW = {"strides": (1, 1), "dilations": (1, 1), "padding": "VALID"}
+
+_MOST_TERMS = 2**31 // 255**2  # So many products always sum within int32.
 _MOST_AFFINE_OPS = 8
-_MOST_BIAS_ERROR = 0.25  # In steps of the output.
 
 
 def lower_layer(edge: Edge, target: Target, graph: Editor) -> Edge | None:
     """`edge` as int8, if it is a product with stored weights, scaled and shifted by channel."""
-    node, gain, offset = _behind_affine(edge, graph)
+    node, affine = _behind_affine(edge, graph)
+    if node.op == DEQUANTIZE.type:
+        return _lower_affine(edge, node, affine, target, graph)
     if not _is_product(node, graph):
         return None
     x, weights = activation(node.inputs[0], graph), _channel_weights(node.inputs[1], graph)
     if x is None or weights is None or (node.op != "Conv2D" and weights.values.ndim != 2):
         return None
-    channels = weights.values.shape[-1]
-    unit = np.broadcast_to(gain * x.quantization.scale * weights.scales.reshape(-1), channels)
-    weights, unit = _with_positive_units(weights, unit)
-    multipliers = unit / target.quantization.scale
-    if (bias := _integer_bias(offset, unit, multipliers)) is None:
+    return _add_layer(x, weights, affine, _window(node), target, graph, like=node)
+
+
+def _lower_affine(
+    edge: Edge, source: Node, affine: Affine, target: Target, graph: Editor
+) -> Edge | None:
+    """With no product to join, as in a lone batch normalisation: a depthwise 1 x 1 convolution."""
+    x, shape, like = activation(source.edge(), graph), graph.shape(edge), graph.producer(edge)
+    if x is None or not shape or 0 in shape or like is source:
         return None
-    if np.all(multipliers == multipliers[0]):
-        multipliers = multipliers[:1]
+    image = shape if len(shape) == 4 else (1, 1, math.prod(shape[:-1]), shape[-1])
+    x = x._replace(edge=graph.reshape(x.edge, image, like=like))
+    # The largest weight leaves the finest steps for the bias.
+    ones = Stored(
+        np.full((1, 1, 1, shape[-1]), 127, np.int8), np.array([1 / 127]), np.zeros(1, np.int8)
+    )
+    y = _add_layer(x, ones, affine, UNIT_WINDOW, target, graph, like=like)
+    return y and graph.reshape(y, shape, like=like)
+
+
+def _add_layer(
+    x: Operand,
+    weights: Stored,
+    affine: Affine,
+    window: Mapping[str, Any],
+    target: Target,
+    graph: Editor,
+    like: Node,
+) -> Edge | None:
+    layer = fit_layer(x.quantization.scale, weights, affine, target.quantization.scale)
+    if layer is None:
+        return None
     return graph.add(
-        QUANTIZED_CONV2D if node.op == "Conv2D" else QUANTIZED_MATMUL,
+        QUANTIZED_CONV2D if window else QUANTIZED_MATMUL,
         x.edge,
-        graph.add_weights(weights.values, like=node),
-        graph.add_weights(bias, like=node),
-        like=node,
+        graph.add_weights(layer.weights, like=like),
+        graph.add_weights(layer.bias, like=like),
+        like=like,
         input_zero_point=x.quantization.zero_point,
-        filter_zero_points=weights.zero_points.reshape(-1),
-        **_window(node),
-        **Rescale.nearest(multipliers, Rounding.EVEN, *target.output).attrs(),
+        filter_zero_points=layer.zero_points,
+        **window,
+        **Rescale.nearest(layer.multipliers, Rounding.EVEN, *target.output).attrs(),
     )
 
 
@@ -99,8 +134,8 @@ def _channel_weights(edge: Edge, graph: Editor) -> Stored | None:
     return None if weights is None or weights.varies_before(-1) else weights
 
 
-def _behind_affine(edge: Edge, graph: Editor) -> tuple[Node, Array, Array]:
-    """`(node, gain, offset)` such that `edge` is `node * gain + offset` in each channel."""
+def _behind_affine(edge: Edge, graph: Editor) -> tuple[Node, Affine]:
+    """The node that `edge` is a scaled and shifted form of, by fixed amounts for each channel."""
     gain, offset = np.ones(1), np.zeros(1)
     for _ in range(_MOST_AFFINE_OPS):
         if (node := graph.producer(edge)).op not in ("Add", "Sub", "Mul"):
@@ -111,33 +146,11 @@ def _behind_affine(edge: Edge, graph: Editor) -> tuple[Node, Array, Array]:
         shape = graph.shape(term)
         if shape is None or set(shape[:-1]) - {1} or graph.spec(x).shape != node.outputs[0].shape:
             break
-        if (value := reals(term, graph)) is None:
+        if (value := reals(term, graph)) is None or not np.isfinite(value).all():
             break
         if node.op == "Mul":
             gain = gain * value.reshape(-1)
         else:
             offset = offset + gain * value.reshape(-1) * (1 if node.op == "Add" else -1)
         edge = x
-    return graph.producer(edge), gain, offset
-
-
-def _with_positive_units(weights: Stored, unit: Array) -> tuple[Stored, Array]:
-    """A multiplier has no sign, so a channel with a negative scale has its weights negated."""
-    if not (negative := unit < 0).any():
-        return weights, unit
-    # -128 has no negative, but taking one more off both a weight and its zero point is the same.
-    extreme = min(weights.values.min(), weights.zero_points.min()) == -128
-    negate = np.invert if extreme else np.negative
-    values, zero_points = (
-        np.where(negative, negate(part), part) for part in (weights.values, weights.zero_points)
-    )
-    return Stored(values, weights.scales, zero_points), np.abs(unit)
-
-
-def _integer_bias(offset: Array, unit: Array, multipliers: Array) -> Array | None:
-    """The offset in units of the integer sum. None if int32 cannot come close enough to it."""
-    with np.errstate(all="ignore"):
-        exact = np.where(offset == 0, 0, offset / unit)
-        bias = np.rint(exact).clip(-_INT32_MAX - 1, _INT32_MAX)
-        is_close = np.all(np.abs(exact - bias) * multipliers <= _MOST_BIAS_ERROR)
-    return bias.astype(np.int32) if is_close else None
+    return graph.producer(edge), Affine(gain, offset)
