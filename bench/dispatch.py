@@ -157,7 +157,7 @@ def peak_bytes() -> int:
 
 def in_new_process(python: str, framework: str, measurement: str, clock: str) -> Figures:
     command = [python, __file__, "--clock", clock, "--measure", framework, measurement]
-    environment = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3"}
+    environment = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3", "PYTHONDONTWRITEBYTECODE": ""}
     done = subprocess.run(command, capture_output=True, text=True, env=environment)
     if done.returncode:
         sys.exit(f"{framework} failed at {measurement}:\n{done.stderr[-2000:]}")
@@ -169,6 +169,9 @@ def compare(
     measurement: str, pythons: dict[str, str], rounds: int, clock: str
 ) -> dict[str, Figures]:
     runs: dict[str, list[Figures]] = {framework: [] for framework in pythons}
+    if measurement == "import":  # Once untimed, so that both sides have their bytecode cached.
+        for framework, python in pythons.items():
+            in_new_process(python, framework, measurement, clock)
     for _ in range(rounds):
         for framework, python in pythons.items():
             runs[framework].append(in_new_process(python, framework, measurement, clock))

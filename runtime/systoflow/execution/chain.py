@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from systoflow.execution.options import Timing
@@ -11,8 +12,9 @@ from systoflow.execution.scheduler import Frame
 from systoflow.framework import CONST, Array, Edge, Kernel, Node
 from systoflow.framework.step import blame
 
-# A kernel, its two operands' slots, its result's slot, a slot to empty afterwards, and its node.
-_Instruction: TypeAlias = tuple[Callable[..., Any], int, int, int, int, Node]
+# A kernel, the slots of its two operands, and the slot of its result. With no operands, the kernel
+# is given all of the slots.
+_Instruction: TypeAlias = tuple[Callable[..., Any], int, int, int]
 
 _NOWHERE, _FRAME = 0, 1  # The slots before the inputs: one that nothing reads, and the frame.
 
@@ -36,80 +38,104 @@ class Chain:
         nodes: Sequence[Node],
         inputs: Sequence[Edge],
         outputs: Sequence[Edge],
-        action_for: Callable[[Node], Action],
+        actions: Mapping[str, Action],
     ) -> None:
-        self._slots = {edge: slot for slot, edge in enumerate(inputs, _FRAME + 1)}
-        self._first_own_slot = _FRAME + 1 + len(inputs)
-        self._initial: list[Any] = []  # The slots after the inputs; some hold constants.
-        self._free: list[int] = []
-        self._last_readers = {edge: node.name for node in nodes for edge in node.inputs}
-        self._last_readers.update(dict.fromkeys(outputs, ""))
+        slots = _Slots(nodes, inputs, outputs)
         self._instructions: list[_Instruction] = []
+        self._nodes: list[Node] = []  # The node of each instruction.
         for node in nodes:
             if node.op == CONST.type:
-                self._slots[node.edge()] = self._new_slot(operand(node.attrs["value"]))
-                self._last_readers[node.edge()] = ""
+                slots.hold(node.edge(), operand(node.attrs["value"]))
             elif node.op != "NoOp":
-                self._instructions.append(self._instruction(node, action_for(node)))
-        self._outputs = [self._slots[edge] for edge in outputs]
-        del self._slots, self._last_readers
+                for instruction in _instructions(actions[node.name], *slots.assign(node)):
+                    self._instructions.append(instruction)
+                    self._nodes.append(node)
+        self._initial = slots.initial
+        self._outputs = [slots.current[edge] for edge in outputs]
 
     def __call__(self, frame: Frame, inputs: Sequence[Any]) -> list[Any]:
         values = [None, frame, *inputs, *self._initial]
-        if frame.step.trace:
-            for instruction in self._instructions:
-                start = time.perf_counter()
-                _execute([instruction], values)
-                record_timing(frame, instruction[-1], start)
-        else:
-            _execute(self._instructions, values)
+        remaining = iter(self._instructions)
+        try:
+            for kernel, first, second, result in (
+                self._timed(frame, remaining) if frame.step.trace else remaining
+            ):
+                if second:
+                    values[result] = kernel(values[first], values[second])
+                elif first:
+                    values[result] = kernel(values[first])
+                else:
+                    kernel(values)
+        except Exception as error:
+            blame(error, self._nodes[-1 - operator.length_hint(remaining)])
         return [values[slot] for slot in self._outputs]
 
-    def _instruction(self, node: Node, action: Action) -> _Instruction:
-        slots, last_readers = self._slots, self._last_readers
-        reads = [slots[edge] for edge in node.inputs]
-        spent = [slots.pop(e) for e in node.inputs if last_readers[e] == node.name and e in slots]
-        self._free += spent
+    def _timed(self, frame: Frame, instructions: Iterable[_Instruction]) -> Iterator[_Instruction]:
+        for instruction, node in zip(instructions, self._nodes, strict=True):
+            start = time.perf_counter()
+            yield instruction
+            if instruction[0] is not _forget:
+                record_timing(frame, node, start)
+
+
+class _Slots:
+    """Gives each value a slot, which another may have once the last reader has run."""
+
+    def __init__(
+        self, nodes: Sequence[Node], inputs: Sequence[Edge], outputs: Sequence[Edge]
+    ) -> None:
+        self.current = {edge: slot for slot, edge in enumerate(inputs, _FRAME + 1)}
+        self.initial: list[Any] = []  # The slots after the inputs; some hold constants.
+        self._first = _FRAME + 1 + len(inputs)
+        self._free: list[int] = []
+        self._last_readers: dict[Edge, Node | None] = {e: n for n in nodes for e in n.inputs}
+        self._last_readers.update(dict.fromkeys(outputs))
+
+    def hold(self, edge: Edge, constant: Any) -> None:
+        self.current[edge] = self._new(constant)
+        self._last_readers[edge] = None
+
+    def assign(self, node: Node) -> tuple[list[int], list[int], list[int]]:
+        """The slots that a node reads, those that it writes, and those to empty after it."""
+        current, last_readers, free = self.current, self._last_readers, self._free
+        reads = [current[edge] for edge in node.inputs]
+        already_free = len(free)
+        for edge in node.inputs:
+            if last_readers[edge] is node and edge in current:
+                free.append(current.pop(edge))
         writes = []
         for port in range(len(node.outputs)):
-            if (edge := Edge(node.name, port)) not in last_readers:
-                writes.append(_NOWHERE)
-                continue
-            slots[edge] = self._free.pop() if self._free else self._new_slot(None)
-            writes.append(slots[edge])
-        emptied = [slot for slot in spent if slot not in writes]
-        if action.takes_frame:
-            reads.insert(0, _FRAME)
-        if action.gives_sequence or not 1 <= len(reads) <= 2 or len(emptied) > 1:
-            general = _general(action, reads, writes, emptied)
-            return general, _NOWHERE, _NOWHERE, _NOWHERE, _NOWHERE, node
+            if (edge := Edge(node.name, port)) in last_readers:
+                current[edge] = free.pop() if free else self._new(None)
+            writes.append(current.get(edge, _NOWHERE))
+        return reads, writes, free[already_free:]
+
+    def _new(self, value: Any) -> int:
+        self.initial.append(value)
+        return self._first + len(self.initial) - 1
+
+
+def _instructions(
+    action: Action, reads: list[int], writes: list[int], spent: list[int]
+) -> Iterator[_Instruction]:
+    if action.takes_frame:
+        reads = [_FRAME, *reads]
+    if action.gives_sequence or not 1 <= len(reads) <= 2:
+        yield _of_any_arity(action, reads, writes), _NOWHERE, _NOWHERE, _NOWHERE
+    else:
         second = reads[1] if len(reads) == 2 else _NOWHERE
-        result = writes[0] if writes else _NOWHERE
-        return action.kernel, reads[0], second, result, emptied[0] if emptied else _NOWHERE, node
-
-    def _new_slot(self, value: Any) -> int:
-        self._initial.append(value)
-        return self._first_own_slot + len(self._initial) - 1
+        yield action.kernel, reads[0], second, writes[0] if writes else _NOWHERE
+    for slot in spent:
+        yield _forget, slot, _NOWHERE, slot
 
 
-def _execute(instructions: list[_Instruction], values: list[Any]) -> None:
-    try:
-        for kernel, first, second, result, spent, node in instructions:  # noqa: B007
-            if second:
-                values[result] = kernel(values[first], values[second])
-            elif first:
-                values[result] = kernel(values[first])
-            else:
-                kernel(values)
-            values[spent] = None
-    except Exception as error:
-        blame(error, node)
+def _forget(value: Any) -> None:
+    return None
 
 
-def _general(
-    action: Action, reads: list[int], writes: list[int], emptied: list[int]
+def _of_any_arity(
+    action: Action, reads: list[int], writes: list[int]
 ) -> Callable[[list[Any]], None]:
-    """An instruction of any arity."""
     kernel, _, gives_sequence = action
 
     def run(values: list[Any]) -> None:
@@ -119,8 +145,6 @@ def _general(
                 values[slot] = value
         elif writes:
             values[writes[0]] = results
-        for slot in emptied:
-            values[slot] = None
 
     return run
 

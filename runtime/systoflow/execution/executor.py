@@ -47,19 +47,15 @@ class Executor:
         nodes = [node for node in graph.nodes.values() if node.name not in given]
         kernels = {node.name: kernel_for(node) for node in nodes}
         actions = {name: k for name, k in kernels.items() if isinstance(k, Action)}
-
-        def action_for(node: Node) -> Action:
-            return actions[node.name]
-
         self.chain: Chain | None = None
         """The whole graph as one chain, if nothing in it waits."""
         if len(actions) == len(kernels):
-            self.chain = Chain(nodes, self._arguments, graph.results, action_for)
+            self.chain = Chain(nodes, self._arguments, graph.results, actions)
             return
         self._units = _group(nodes, actions, graph.results)
         for unit in self._units:
             if isinstance(kernel := kernels[unit.nodes[0].name], Action):
-                chain = Chain(unit.nodes, list(unit.inputs), list(unit.outputs), action_for)
+                chain = Chain(unit.nodes, list(unit.inputs), list(unit.outputs), actions)
                 unit.start = partial(_at_once, chain)
             else:
                 unit.start = partial(_timed, kernel, unit.nodes[0])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import threading
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -16,10 +17,18 @@ from systoflow.execution.device_set import DeviceSet
 from systoflow.execution.executor import Executor, Waiter
 from systoflow.execution.rendezvous import Key, Rendezvous
 from systoflow.execution.scheduler import Frame, Scheduler, Task
-from systoflow.framework import GraphDef, KernelContext, Node, Resources, Step, find_op
+from systoflow.framework import GraphDef, Kernel, KernelContext, Node, Resources, Step, find_op
 from systoflow.framework.device_spec import is_cpu
 from systoflow.framework.step import blame
 from systoflow.passes.transfers import DEVICE_PROGRAM, FOLLOW, RECV, SEND
+
+# Python's operators are the faster on scalars, and the ufuncs behind them on arrays.
+_UFUNCS: Mapping[Kernel, Kernel] = {
+    operator.add: np.add,
+    operator.sub: np.subtract,
+    operator.mul: np.multiply,
+    operator.truediv: np.divide,
+}
 
 
 class LoadedPartitions:
@@ -37,7 +46,6 @@ class LoadedPartitions:
         self._session_resources = session_resources
         # Programs get threads only where two accelerators could be busy at once.
         self._overlap_programs = sum(not is_cpu(name) for name in partitions) > 1
-        self._plain: dict[str, Action] = {}
         self._executors = [self._executor(graph) for graph in partitions.values()]
         alone = len(partitions) == 1 and SEND.type not in next(iter(partitions.values())).op_types
         self._chain = self._executors[0].chain if alone else None
@@ -59,15 +67,13 @@ class LoadedPartitions:
         return Executor(graph, partial(self._kernel, graph))
 
     def _kernel(self, graph: GraphDef, node: Node) -> Action | Waiter:
-        if not node.attrs and node.op in self._plain:
-            return self._plain[node.op]
         if node.op == SEND.type:
             return Action(partial(_send, node), takes_frame=True)
         if node.op == RECV.type:
             return partial(_receive, node)
         if node.op == DEVICE_PROGRAM.type:
             return self._program(node)
-        if subgraphs := node.subgraphs():
+        if node.attrs and (subgraphs := node.subgraphs()):
             executors = {key: self._executor(subgraph) for key, subgraph in subgraphs.items()}
             if node.op == FOLLOW.type:
                 return partial(calls.follow, node, executors)
@@ -81,10 +87,9 @@ class LoadedPartitions:
         except Exception as error:
             blame(error, node)
         if not op.stateful:
-            action = Action(kernel, gives_sequence=op.multi_output)
-            if not (node.attrs or op.prepare):
-                self._plain[node.op] = action
-            return action
+            if kernel is op.cpu and kernel in _UFUNCS and node.outputs[0].shape:
+                kernel = _UFUNCS[kernel]
+            return Action(kernel, False, op.multi_output)
         resources, session_resources = self._resources, self._session_resources
 
         def with_context(frame: Frame, *inputs: Any) -> Any:
