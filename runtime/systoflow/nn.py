@@ -35,6 +35,8 @@ from systoflow.ops.network import (
     xw_plus_b,
 )
 from systoflow.ops.pooling import avg_pool1d, avg_pool2d, max_pool1d, max_pool2d
+from systoflow.recurrent import cells as rnn_cell
+from systoflow.recurrent.loops import dynamic_rnn, static_rnn
 
 avg_pool, max_pool, lrn = avg_pool2d, max_pool2d, local_response_normalization
 
@@ -49,6 +51,7 @@ __all__ = [
     "conv2d_transpose",
     "depthwise_conv2d",
     "dropout",
+    "dynamic_rnn",
     "elu",
     "embedding_lookup",
     "in_top_k",
@@ -64,6 +67,7 @@ __all__ = [
     "moments",
     "relu",
     "relu6",
+    "rnn_cell",
     "selu",
     "sigmoid",
     "sigmoid_cross_entropy_with_logits",
@@ -73,6 +77,7 @@ __all__ = [
     "softplus",
     "softsign",
     "sparse_softmax_cross_entropy_with_logits",
+    "static_rnn",
     "swish",
     "tanh",
     "top_k",

@@ -29,6 +29,8 @@ from systoflow.ops.rules import (
     with_rank,
 )
 
+__all__ = ["log_sigmoid"]  # The others belong to tf.nn.
+
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 # Passes `dy` where `y` is positive.

@@ -7,6 +7,7 @@ Each module lists its own in `__all__`.
 from typing import TYPE_CHECKING
 
 from systoflow import nn as _nn  # noqa: F401 (Defines the ops that only tf.nn offers.)
+from systoflow.ops.activations import *
 from systoflow.ops.arithmetic import *
 from systoflow.ops.broadcasting import *
 from systoflow.ops.checks import *

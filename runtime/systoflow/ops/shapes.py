@@ -111,13 +111,16 @@ def _reshape_spec(x: Spec, target: Spec) -> Spec:
         return Spec(x.dtype, None)
     if dims.count(-1) > 1 or any(dim is not None and dim < -1 for dim in dims):
         raise ValueError(f"a shape may hold one -1 and no other negative size, got {list(dims)}")
-    sizes, free = known_shape(x.shape), None
-    if sizes is not None and None not in dims:
-        count, given = math.prod(sizes), math.prod(dim for dim in dims if dim not in (None, -1))
-        free = count // max(given, 1) if -1 in dims else 1
-        if free * given != count:
+    sizes, given = known_shape(x.shape), [dim for dim in dims if dim is not None and dim != -1]
+    free = None
+    if sizes is not None and len(dims) - len(given) <= 1:
+        count = math.prod(sizes)
+        free = count // max(math.prod(given), 1) if len(given) < len(dims) else 1
+        if free * math.prod(given) != count:
             raise ValueError(f"{count} elements of shape {sizes} cannot take shape {list(dims)}")
-    return Spec(x.dtype, tuple(free if dim == -1 else dim for dim in dims))
+        if 0 in given:  # Any size would do.
+            free = None
+    return Spec(x.dtype, tuple(free if dim in (None, -1) else dim for dim in dims))
 
 
 def _reshape(x: Array, target: Array) -> Array:

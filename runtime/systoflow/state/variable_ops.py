@@ -25,6 +25,7 @@ from systoflow.framework import (
     TensorLike,
     are_compatible,
     colocate_with,
+    control_dependencies,
     convert_to_tensor,
     define_op,
     dtypes,
@@ -118,6 +119,7 @@ VARIABLE = _reading_op(
     "VariableV2"
 )  # The read that bears the variable's name, and sets its device.
 READ_VARIABLE = _reading_op("ReadVariable")
+FETCH_VARIABLE = _reading_op("FetchVariable")  # Runs last, so that a fetch sees the step's updates.
 INITIALIZED_VALUE = define_op(
     "InitializedValue",
     infer=declared_spec,
@@ -220,9 +222,13 @@ def _write(op: OpDef, ref: Any, *inputs: Any, name: str | None, **attrs: Any) ->
     with beside(ref, name or op.type) as scope:
         value = convert_to_tensor(inputs[-1], variable[1], "value")
         # `ref` may be the result of an earlier write, which must then come first.
-        earlier = [ref] if isinstance(ref, Tensor) and ref.op.definition is not VARIABLE else []
-        with value.graph.control_dependencies(earlier):
+        earlier = [ref] if isinstance(ref, Tensor) and _is_write(ref) else []
+        with control_dependencies(earlier):
             return op(*inputs[:-1], value, variable=variable, name=scope, **attrs)
+
+
+def _is_write(result: Tensor) -> bool:
+    return not result.graph.is_eager and result.op.definition not in (HANDLE, VARIABLE)
 
 
 def assign(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -84,22 +84,43 @@ class Variable(TensorLike):
                     "which must be fully known unless validate_shape=False"
                 )
             self._declare((scope[:-1], self.initial_value.dtype, sizes))
-        if not self.graph.is_eager:
-            keys = [GraphKeys.GLOBAL_VARIABLES] if collections is None else list(collections)
-            keys += [GraphKeys.TRAINABLE_VARIABLES] * self.trainable
-            self.graph.add_to_collections(keys, self)
+        keys = [GraphKeys.GLOBAL_VARIABLES] if collections is None else list(collections)
+        self.graph.add_to_collections(keys + [GraphKeys.TRAINABLE_VARIABLES] * self.trainable, self)
 
     def _declare(self, variable: ops.Declaration) -> None:
         graph, name = get_default_graph(), variable[0]
         with graph.scoped(devices=(), colocate_with=None):
             self._handle = ops.HANDLE(variable=variable, name="handle")
         if graph.is_eager:  # Reads run at once, so the value must be there first.
-            ops.assign(self._handle, self.initial_value)
-        self._value = ops.VARIABLE(self._handle, variable=variable, name=f"{name}/")
+            self.initializer = ops.assign(self, self.initial_value).op
+        self._value = self._fetched = ops.VARIABLE(self._handle, variable=variable, name=f"{name}/")
         # Device functions are asked about the variable once, and its handle follows.
         self._handle.op.device = self.op.device
         self._handle.op.colocation = self.op.colocation = self.op.colocation or name
-        self.initializer = ops.assign(self, _with_initialized_values(self.initial_value)).op
+        if not graph.is_eager:
+            self.initializer = ops.assign(self, _with_initialized_values(self.initial_value)).op
+            with graph.colocate_with(self):
+                self._fetched = ops.FETCH_VARIABLE(self._handle, variable=variable, name="fetch")
+
+    def parts(self) -> dict[str, Tensor | Operation | bool | str]:
+        """What a stored graph keeps of this variable."""
+        return {
+            "handle": self._handle,
+            "value": self._value,
+            "fetched": self._fetched,
+            "initial_value": self.initial_value,
+            "initializer": self.initializer,
+            "trainable": self.trainable,
+        }
+
+    @classmethod
+    def from_parts(cls, parts: Mapping[str, Any]) -> Variable:
+        variable = cls.__new__(cls)
+        variable._handle, variable._value = parts["handle"], parts["value"]
+        variable._fetched, variable.initializer = parts["fetched"], parts["initializer"]
+        variable.initial_value, variable.trainable = parts["initial_value"], parts["trainable"]
+        variable.constraint = None
+        return variable
 
     @property
     def op(self) -> Operation:
@@ -135,7 +156,7 @@ class Variable(TensorLike):
         return self._handle
 
     def fetch_target(self) -> Tensor:
-        return self._value
+        return self._fetched
 
     def as_tensor(self) -> Tensor:
         """One read a step serves every use, except those that must happen at a certain point."""
@@ -167,7 +188,7 @@ class Variable(TensorLike):
         return ops.assign_sub(self, delta, name=name)
 
     def eval(self, session: Session | None = None) -> Any:
-        return self._value.eval(session=session)
+        return self.numpy() if self.graph.is_eager else self._fetched.eval(session=session)
 
     def load(self, value: Any, session: Session | None = None) -> None:
         """Set the value in a session, without adding to the graph."""
@@ -211,8 +232,6 @@ def _initialized_value(read: Operation) -> Tensor:
 def _with_initialized_values(result: Tensor) -> Tensor:
     """A copy of the ops behind `result`, in which variables that have no value yet use their own
     initial values. So one step can initialise all variables, on whatever devices."""
-    if get_default_graph().is_eager:
-        return result
     behind, pending = set(), [result.op]
     while pending:
         if (op := pending.pop()) not in behind:

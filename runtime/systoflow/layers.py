@@ -1,0 +1,217 @@
+"""`tf.layers`: common layers, as functions that make their own variables.
+
+Each opens a variable scope, `name` or else a numbered default, so `reuse` shares a layer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import systoflow as tf
+from systoflow import nn
+from systoflow.framework import GraphKeys, Tensor, TensorLike, convert_to_tensor, name_scope
+from systoflow.ops.rules import normalize_axis
+from systoflow.state.scopes import Regularizer, VariableScope, get_variable, variable_scope
+from systoflow.state.variables import Variable
+
+__all__ = [
+    "average_pooling2d",
+    "batch_normalization",
+    "conv2d",
+    "dense",
+    "dropout",
+    "flatten",
+    "max_pooling2d",
+]
+
+Activation = Callable[[Tensor], Tensor]
+
+
+def _layer_scope(
+    x: Tensor, name: str | None, default: str, reuse: Any
+) -> AbstractContextManager[VariableScope]:
+    return variable_scope(name or (default if reuse else None), default, [x], reuse=reuse)
+
+
+def _known_size(x: Tensor, axis: int) -> int:
+    if (size := x.shape[axis]) is None:
+        raise ValueError(f"a layer needs to know the size of axis {axis}, got shape {x.shape}")
+    return int(size)
+
+
+def _format(data_format: str) -> str:
+    if data_format not in ("channels_last", "channels_first"):
+        raise ValueError(f'expected "channels_last" or "channels_first", got {data_format!r}')
+    return "NHWC" if data_format == "channels_last" else "NCHW"
+
+
+def _bias(size: int, x: Tensor, initializer: Any, *options: Any) -> Variable:
+    return get_variable("bias", [size], x.dtype, initializer or tf.zeros_initializer, *options)
+
+
+def dense(
+    inputs: Any,
+    units: int,
+    activation: Activation | None = None,
+    use_bias: bool = True,
+    kernel_initializer: Any = None,
+    bias_initializer: Any = None,
+    kernel_regularizer: Regularizer | None = None,
+    bias_regularizer: Regularizer | None = None,
+    *,
+    trainable: bool = True,
+    name: str | None = None,
+    reuse: Any = None,
+) -> Tensor:
+    """`activation(inputs @ kernel + bias)`, over the last axis."""
+    x = convert_to_tensor(inputs)
+    with _layer_scope(x, name, "dense", reuse):
+        shape = _known_size(x, -1), units
+        y = x @ get_variable(
+            "kernel", shape, x.dtype, kernel_initializer, kernel_regularizer, trainable
+        )
+        if use_bias:
+            y = nn.bias_add(y, _bias(units, x, bias_initializer, bias_regularizer, trainable))
+        return activation(y) if activation else y
+
+
+def conv2d(
+    inputs: Any,
+    filters: int,
+    kernel_size: Any,
+    strides: Any = (1, 1),
+    padding: str = "valid",
+    data_format: str = "channels_last",
+    dilation_rate: Any = (1, 1),
+    activation: Activation | None = None,
+    use_bias: bool = True,
+    kernel_initializer: Any = None,
+    bias_initializer: Any = None,
+    kernel_regularizer: Regularizer | None = None,
+    bias_regularizer: Regularizer | None = None,
+    *,
+    trainable: bool = True,
+    name: str | None = None,
+    reuse: Any = None,
+) -> Tensor:
+    """`activation(conv2d(inputs, kernel) + bias)`."""
+    x, layout = convert_to_tensor(inputs), _format(data_format)
+    with _layer_scope(x, name, "conv2d", reuse):
+        window = (kernel_size, kernel_size) if isinstance(kernel_size, int) else kernel_size
+        shape = *window, _known_size(x, layout.index("C")), filters
+        kernel = get_variable(
+            "kernel", shape, x.dtype, kernel_initializer, kernel_regularizer, trainable
+        )
+        y = nn.conv2d(
+            x, kernel, strides, padding.upper(), data_format=layout, dilations=dilation_rate
+        )
+        if use_bias:
+            bias = _bias(filters, x, bias_initializer, bias_regularizer, trainable)
+            y = nn.bias_add(y, bias, layout)
+        return activation(y) if activation else y
+
+
+def _pooling_layer(pool: Callable[..., Tensor], default_name: str) -> Callable[..., Tensor]:
+    def layer(
+        inputs: Any,
+        pool_size: Any,
+        strides: Any,
+        padding: str = "valid",
+        data_format: str = "channels_last",
+        name: str | None = None,
+    ) -> Tensor:
+        """Pool over windows of `pool_size`, with "valid" or "same" padding."""
+        with name_scope(name, default_name, [inputs]):
+            return pool(inputs, pool_size, strides, padding.upper(), _format(data_format))
+
+    return layer
+
+
+max_pooling2d = _pooling_layer(nn.max_pool, "max_pooling2d")
+average_pooling2d = _pooling_layer(nn.avg_pool, "average_pooling2d")
+
+
+def flatten(inputs: Any, name: str | None = None) -> Tensor:
+    """One row for each item of the batch."""
+    x = convert_to_tensor(inputs)
+    with name_scope(name, "flatten", [x]):
+        width = x.shape[1:].num_elements()
+        return tf.reshape(x, [-1, width] if width else [tf.shape(x)[0], -1])
+
+
+def dropout(
+    inputs: Any,
+    rate: Any = 0.5,
+    noise_shape: Any = None,
+    seed: int | None = None,
+    training: Any = False,
+    name: str | None = None,
+) -> Tensor:
+    """`tf.nn.dropout` while `training`, which may be a tensor; otherwise `inputs`."""
+    x = convert_to_tensor(inputs)
+    if isinstance(training, TensorLike):
+        return tf.cond(training, lambda: dropout(x, rate, noise_shape, seed, True, name), lambda: x)  # type: ignore[no-any-return]
+    return nn.dropout(x, None, noise_shape, seed, name, rate) if training else x
+
+
+def batch_normalization(
+    inputs: Any,
+    axis: int = -1,
+    momentum: Any = 0.99,
+    epsilon: float = 1e-3,
+    center: bool = True,
+    scale: bool = True,
+    beta_initializer: Any = None,
+    gamma_initializer: Any = None,
+    *,
+    training: Any = False,
+    trainable: bool = True,
+    name: str | None = None,
+    reuse: Any = None,
+    fused: bool | None = None,
+) -> Tensor:
+    """Normalise each channel: by the batch's statistics while `training`, else by moving averages.
+
+    In a graph, the ops that update those averages go to the UPDATE_OPS collection, for the caller
+    to run with each training step.
+    """
+    x = convert_to_tensor(inputs)
+    rank = len(x.shape)
+    axis = normalize_axis(axis, rank)
+    with _layer_scope(x, name, "batch_normalization", reuse):
+
+        def vector(name: str, initializer: Any, trainable: bool = False) -> Variable:
+            return get_variable(name, _known_size(x, axis), x.dtype, initializer, None, trainable)
+
+        ones, zeros = tf.ones_initializer, tf.zeros_initializer
+        gamma = vector("gamma", gamma_initializer or ones, trainable) if scale else None
+        beta = vector("beta", beta_initializer or zeros, trainable) if center else None
+        averages = vector("moving_mean", zeros), vector("moving_variance", ones)
+        statistics: list[Any] = list(averages)
+        if isinstance(training, TensorLike) or training:
+            mean, variance = nn.moments(x, [other for other in range(rank) if other != axis])
+            statistics = [
+                tf.where_v2(tf.cast(training, tf.bool), now, average)
+                for now, average in zip((mean, variance), averages, strict=True)
+            ]
+            # TensorFlow averages the unbiased variance of images, and the biased one of the rest.
+            if rank == 4 and axis in (1, 3) and fused is not False:
+                count = tf.cast(tf.size(x) // _known_size(x, axis), x.dtype)
+                variance *= count / tf.maximum(count - 1, 1)
+            for average, now in zip(averages, (mean, variance), strict=True) if trainable else ():
+                _follow(average, now, momentum, training)
+        along = [-1] + [1] * (rank - 1 - axis)
+        mean, variance, offset, gain = (
+            value if value is None or len(along) == 1 else tf.reshape(value, along)
+            for value in (*statistics, beta, gamma)
+        )
+        return nn.batch_normalization(x, mean, variance, offset, gain, epsilon)
+
+
+def _follow(average: Variable, now: Tensor, momentum: Any, training: Any) -> None:
+    step = tf.where_v2(tf.cast(training, tf.bool), (average - now) * (1 - momentum), 0)
+    update = tf.assign_sub(average, step, name="AssignMovingAvg")
+    if not update.graph.outermost().is_eager:
+        update.graph.add_to_collection(GraphKeys.UPDATE_OPS, update)

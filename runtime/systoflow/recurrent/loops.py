@@ -1,0 +1,82 @@
+"""Running a cell over a batch of sequences."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import systoflow as tf
+from systoflow.framework import Tensor, convert_to_tensor, nest
+from systoflow.recurrent.cells import RNNCell
+from systoflow.state.scopes import VariableScope, variable_scope
+
+
+def _first_state(cell: RNNCell, given: Any, batch: Tensor, dtype: Any) -> Any:
+    if given is not None:
+        return nest.map_structure(convert_to_tensor, given)
+    if dtype is None:
+        raise ValueError("without an initial_state, a dtype must be given")
+    return cell.zero_state(batch, dtype)
+
+
+def _step(cell: RNNCell, x: Tensor, state: Any, time: Any, lengths: Any) -> tuple[Tensor, Any]:
+    """Past its end, a sequence gives zeros and keeps its state."""
+    output, new_state = cell(x, state)
+    if lengths is None:
+        return output, new_state
+    is_on = time < tf.cast(lengths, tf.int32)
+    pairs = zip(nest.flatten(new_state), nest.flatten(state), strict=True)
+    kept = nest.pack_as(new_state, [tf.where(is_on, new, old) for new, old in pairs])
+    return tf.where(is_on, output, tf.zeros_like(output)), kept
+
+
+def static_rnn(
+    cell: RNNCell,
+    inputs: Sequence[Any],
+    initial_state: Any = None,
+    dtype: Any = None,
+    sequence_length: Any = None,
+    scope: str | VariableScope | None = None,
+) -> tuple[list[Tensor], Any]:
+    """Unroll `cell` over a list of (batch, features) tensors. Gives the outputs and last state."""
+    if not isinstance(inputs, list | tuple) or not inputs:
+        raise TypeError(f"inputs must be a list with a tensor for each step, got {inputs!r:.80}")
+    with variable_scope(scope or "rnn"):
+        state = _first_state(cell, initial_state, tf.shape(inputs[0])[0], dtype)
+        outputs = []
+        for time, x in enumerate(inputs):
+            output, state = _step(cell, x, state, time, sequence_length)
+            outputs.append(output)
+        return outputs, state
+
+
+def dynamic_rnn(
+    cell: RNNCell,
+    inputs: Any,
+    sequence_length: Any = None,
+    initial_state: Any = None,
+    dtype: Any = None,
+    parallel_iterations: int | None = None,
+    swap_memory: bool = False,
+    time_major: bool = False,
+    scope: str | VariableScope | None = None,
+) -> tuple[Tensor, Any]:
+    """Run `cell` in a `while_loop` over (batch, time, features). Gives outputs and last state."""
+    with variable_scope(scope or "rnn", values=[inputs]):
+        xs = convert_to_tensor(inputs) if time_major else tf.transpose(inputs, [1, 0, 2])
+        steps, batch = tf.shape(xs)[0], tf.shape(xs)[1]
+        state = _first_state(cell, initial_state, batch, dtype)
+        # A state may know its batch size while the input does not, or the other way round.
+        known = [x.shape[0] for x in nest.flatten(state)] + [xs.shape[1]]
+        rows = next((size for size in known if size is not None), None)
+        xs = tf.ensure_shape(xs, [None, rows, None])
+        unstacked = tf.TensorArray(xs.dtype, steps).unstack(xs)
+
+        def body(time: Tensor, outputs: Any, state: Any) -> tuple[Tensor, Any, Any]:
+            output, state = _step(cell, unstacked.read(time), state, time, sequence_length)
+            return time + 1, outputs.write(time, output), state
+
+        empty = tf.TensorArray(xs.dtype, steps, element_shape=[rows, cell.output_size])
+        _, outputs, state = tf.while_loop(lambda time, *_: time < steps, body, (0, empty, state))
+        ys = tf.ensure_shape(outputs.stack(), [xs.shape[0], rows, cell.output_size])
+        return ys if time_major else tf.transpose(ys, [1, 0, 2]), state

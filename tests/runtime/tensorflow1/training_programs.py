@@ -1,0 +1,204 @@
+"""Programs that train: networks, optimisers and layers."""
+
+import numpy as np
+
+from tests.runtime.tensorflow1.expressions import normal, outcome
+
+STEPS = 20
+
+
+def losses_while_training(tf, session, loss, train, feeds_at, steps=STEPS):
+    session.run(tf.global_variables_initializer())
+    return [session.run([loss, train], feeds_at(step))[0] for step in range(steps)]
+
+
+def class_loss(tf, logits, labels):
+    return tf.reduce_mean(
+        tf.nn.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=logits)
+    )
+
+
+def names(variables):
+    return [variable.name for variable in variables]
+
+
+def start_from_fixed_weights(tf, session):
+    session.run(tf.global_variables_initializer())
+    for seed, variable in enumerate(tf.trainable_variables()):
+        if "kernel" in variable.name:
+            variable.load(0.3 * normal(seed, *variable.shape.as_list()), session)
+
+
+def program_lstm_losses(tf, session):
+    """Tells which of three features has the largest sum, over sequences of varying length."""
+    xs, labels = tf.placeholder(tf.float32, [None, None, 3]), tf.placeholder(tf.int32, [None])
+    kernel, bias = tf.Variable(0.3 * normal(1, 3 + 16, 4 * 16)), tf.Variable(tf.zeros([4 * 16]))
+
+    def step(t, c, h):
+        i, j, f, o = tf.split(tf.matmul(tf.concat([xs[t], h], 1), kernel) + bias, 4, axis=1)
+        c = c * tf.sigmoid(f + 1.0) + tf.sigmoid(i) * tf.tanh(j)
+        return t + 1, c, tf.tanh(c) * tf.sigmoid(o)
+
+    start = tf.zeros([tf.shape(xs)[1], 16])
+    _, _, h = tf.while_loop(lambda t, c, h: t < tf.shape(xs)[0], step, [0, start, start])
+    loss = class_loss(tf, tf.matmul(h, tf.Variable(0.3 * normal(2, 16, 3))), labels)
+
+    def batch(step):
+        values = normal(100 + step, 6 + step % 5, 32, 3)
+        return {xs: values, labels: values.sum(0).argmax(1)}
+
+    train = tf.train.AdamOptimizer(0.02).minimize(loss)
+    return losses_while_training(tf, session, loss, train, batch)
+
+
+def program_cnn_losses(tf, session):
+    """Tells which of four patterns lies under the noise."""
+    images, labels = tf.placeholder(tf.float32, [None, 12, 12, 1]), tf.placeholder(tf.int64, [None])
+    y = images
+    for seed, shape in enumerate([(5, 5, 1, 6), (3, 3, 6, 8)]):
+        y = tf.nn.conv2d(y, tf.Variable(0.2 * normal(seed, *shape)), [1, 1, 1, 1], "SAME")
+        y = tf.nn.relu(y + tf.Variable(tf.constant(0.1, shape=shape[-1:])))
+        y = tf.nn.max_pool(y, [1, 2, 2, 1], [1, 2, 2, 1], "SAME")
+    logits = tf.matmul(tf.reshape(y, [-1, 72]), tf.Variable(0.1 * normal(3, 72, 4)))
+    loss, patterns = class_loss(tf, logits, labels), normal(4, 4, 12, 12, 1)
+
+    def batch(step):
+        classes = np.random.RandomState(step).randint(4, size=16)
+        return {images: patterns[classes] + normal(200 + step, 16, 12, 12, 1), labels: classes}
+
+    train = tf.train.MomentumOptimizer(0.01, 0.9).minimize(loss)
+    return losses_while_training(tf, session, loss, train, batch)
+
+
+def program_optimizers_on_dense_and_sparse_gradients(tf, session):
+    optimizers = {
+        "descent": lambda: tf.train.GradientDescentOptimizer(0.1),
+        "momentum": lambda: tf.train.MomentumOptimizer(0.1, 0.9),
+        "nesterov": lambda: tf.train.MomentumOptimizer(0.1, 0.9, use_nesterov=True),
+        "adam": lambda: tf.train.AdamOptimizer(0.1, beta1=0.8, beta2=0.9, epsilon=0.01),
+        "adagrad": lambda: tf.train.AdagradOptimizer(0.1),
+        "rmsprop": lambda: tf.train.RMSPropOptimizer(0.1, momentum=0.5),
+    }
+    rows, results = tf.placeholder(tf.int32, [None]), {}
+    for name, make in optimizers.items():
+        with tf.variable_scope(name):
+            dense = tf.Variable(normal(1, 2).astype(np.float64), name="dense")
+            sparse = tf.Variable(normal(2, 4, 2), name="sparse")
+            mixed = tf.Variable(normal(3, 4), name="mixed")
+        parts = [tf.gather(sparse, rows), tf.gather(sparse, [[1]]), tf.gather(mixed, rows), mixed]
+        loss = tf.add_n([tf.reduce_sum(tf.square(x)) for x in [tf.to_float(dense), *parts]])
+        optimizer = make()
+        train = optimizer.minimize(loss)
+        session.run(tf.global_variables_initializer())
+        for picked in ([0, 2, 0], [3], []):
+            session.run(train, {rows: picked})
+        state = optimizer.variables()
+        results[name] = [train.name, optimizer.get_slot_names(), names(state), session.run(state)]
+        results[name] += session.run([dense, sparse, mixed])
+    return results
+
+
+def program_clipping_schedule_and_constraint(tf, session):
+    table = tf.Variable(normal(1, 5, 2), name="table")
+    w = tf.Variable([3.0, -1.0], constraint=tf.nn.relu)
+    step = tf.train.get_or_create_global_step()
+    loss = tf.reduce_sum(tf.square(tf.nn.embedding_lookup(table, [1, 1, 4]) * w))
+    optimizer = tf.train.MomentumOptimizer(tf.train.exponential_decay(0.5, step, 1, 0.5), 0.5)
+    gradients, variables = zip(*optimizer.compute_gradients(loss), strict=True)
+    clipped, norm = tf.clip_by_global_norm(gradients, 1.0)
+    train = optimizer.apply_gradients(zip(clipped, variables, strict=True), step)
+    norms = losses_while_training(tf, session, norm, train, lambda _: {}, 3)
+    return [norms, session.run([table, w, step]), [type(g).__name__ for g in clipped[:1]]]
+
+
+def program_fetched_gradient_of_a_gather(tf, session):
+    table = tf.constant(normal(1, 4, 2))
+    (rows,) = tf.gradients(tf.square(tf.gather(table, [[3], [0], [3]])), table)
+    value = session.run(rows)
+    return [value.values, value.indices, value.dense_shape, tf.convert_to_tensor(rows).eval()]
+
+
+def program_gradient_options(tf, session):
+    a = tf.constant(2.0)
+    b, unused, count = 3 * a, tf.constant([1.0, 2.0]), tf.constant(2)
+    y = a * b * tf.cast(count, tf.float32)
+    v = tf.Variable([1.0, 2.0])
+    found = {
+        "total": tf.gradients(y, [a, b]),
+        "partial": tf.gradients(y, [a, b], stop_gradients=[b]),
+        "several": tf.gradients([y, b, y], a, grad_ys=[2.0, None, 0.5]),
+        "itself": tf.gradients(a, a),
+        "zero": tf.gradients(y, unused, unconnected_gradients="zero"),
+        "third": tf.gradients(tf.gradients(tf.gradients(a**4, a), a), a),
+        "variable": tf.gradients(v, v),
+        "hessian": tf.hessians(tf.reduce_prod(v) * v[0], v),
+    }
+    absent = [tf.gradients(y, unused), tf.gradients(y, count), tf.gradients(tf.stop_gradient(y), a)]
+    absent += [tf.gradients(tf.floor(y), a), tf.gradients(tf.cast(y > 0, tf.float32), a)]
+    session.run(v.initializer)
+    wrong = [
+        outcome(tf, lambda: tf.gradients(y, a, grad_ys=[1.0, 2.0])),
+        outcome(tf, lambda: tf.gradients(y, a, grad_ys=tf.constant(1))),
+        outcome(tf, lambda: tf.train.AdamOptimizer().minimize(count)),
+        outcome(tf, lambda: tf.train.AdamOptimizer().minimize(y, var_list=[])),
+        outcome(tf, lambda: tf.train.AdamOptimizer().apply_gradients([])),
+    ]
+    return [session.run(found), absent, wrong]
+
+
+def program_layers(tf, session):
+    x, training = tf.placeholder(tf.float32, [None, 6, 6, 2]), tf.placeholder(tf.bool, [])
+
+    def model(x):
+        y = tf.layers.conv2d(x, 3, 3, padding="same", kernel_regularizer=tf.nn.l2_loss)
+        y = tf.layers.batch_normalization(y, momentum=0.5, training=training)
+        y = tf.layers.max_pooling2d(tf.nn.relu(y), 2, 1)
+        y = tf.layers.conv2d(y, 2, (2, 1), strides=2, use_bias=False, name="narrow")
+        y = tf.layers.flatten(tf.layers.average_pooling2d(y, 2, 2, "same"))
+        y = tf.layers.dense(tf.layers.dropout(y), 4, tf.tanh)
+        y = tf.layers.batch_normalization(y, momentum=0.5, scale=False, training=training)
+        return tf.layers.dense(y, 2)
+
+    with tf.variable_scope("net"):
+        logits = model(x)
+    updates = tf.get_collection(tf.GraphKeys.UPDATE_OPS)
+    with tf.variable_scope("net", reuse=True):
+        again = model(x * 2)
+    tf.losses.sparse_softmax_cross_entropy([0, 1, 1, 0, 1], logits)
+    loss = tf.losses.get_total_loss()
+    with tf.control_dependencies(updates):
+        train = tf.train.GradientDescentOptimizer(0.1).minimize(loss)
+    start_from_fixed_weights(tf, session)
+    images = normal(9, 5, 6, 6, 2)
+    history = [session.run([loss, train], {x: images, training: True})[0] for _ in range(3)]
+    tested = session.run([logits, again, updates], {x: images, training: False})[:2]
+    state = {v.name: session.run(v) for v in tf.global_variables() if "moving" in v.name}
+    listed = [names(tf.global_variables()), names(tf.trainable_variables())]
+    return [history, tested, state, listed, logits.shape.as_list()]
+
+
+def program_recurrent_cells(tf, session):
+    cells = tf.nn.rnn_cell
+    xs, lengths = tf.placeholder(tf.float32, [None, None, 2]), tf.placeholder(tf.int32, [None])
+    stack = cells.MultiRNNCell([cells.BasicLSTMCell(3), cells.GRUCell(2), cells.LSTMCell(2)])
+    ys, state = tf.nn.dynamic_rnn(stack, xs, lengths, dtype=tf.float32)
+    steps = tf.unstack(ys, 4, axis=1)
+    last, _ = tf.nn.static_rnn(cells.BasicRNNCell(2), steps, dtype=tf.float32, scope="top")
+    loss = tf.reduce_sum(tf.square(last[-1] - 1)) + tf.reduce_sum(state[0].c)
+    train = tf.train.GradientDescentOptimizer(0.1).minimize(loss)
+    start_from_fixed_weights(tf, session)
+    feeds = {xs: normal(9, 3, 4, 2), lengths: [4, 2, 0]}
+    history = [session.run([loss, train], feeds)[0] for _ in range(3)]
+    return [history, session.run([ys, state], feeds), names(tf.global_variables())]
+
+
+def program_seeded_streams(tf, session):
+    """A seeded op goes on from run to run, and starts again in a new session."""
+    tf.set_random_seed(42)
+    draws = [tf.random_uniform([3], seed=1), tf.truncated_normal([5], seed=0)]
+    unnumbered = [tf.random_normal([2]), tf.random_uniform([2])]
+    runs = [session.run(draws), session.run(draws)]
+    first = session.run(unnumbered)
+    with tf.Session() as other:
+        repeats = [np.array_equal(other.run(unnumbered), first) for _ in range(2)]
+        return [runs, other.run(draws), repeats]
