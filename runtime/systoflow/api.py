@@ -1,7 +1,7 @@
 """The runtime's share of the names that `import systoflow as tf` offers."""
 
 from systoflow.control_flow.constructs import case, cond, while_loop
-from systoflow.control_flow.functional import foldl, map_fn, scan
+from systoflow.control_flow.functional import foldl, foldr, map_fn, scan
 from systoflow.control_flow.tensor_array import TensorArray
 from systoflow.eager.function import TensorSpec, function
 from systoflow.eager.mode import disable_eager_execution, eager_mode, enable_eager_execution
@@ -11,13 +11,13 @@ from systoflow.execution.options import ConfigProto, RunMetadata, RunOptions
 from systoflow.execution.session import InteractiveSession, Session
 from systoflow.framework.basic_ops import (
     constant,
-    convert_to_tensor,
     group,
     identity,
     no_op,
     placeholder,
     placeholder_with_default,
 )
+from systoflow.framework.conveniences import convert_to_tensor, is_tensor, tuple
 from systoflow.framework.current import (
     GraphKeys,
     add_to_collection,
@@ -38,9 +38,11 @@ from systoflow.framework.dtypes import (
     DType,
     as_dtype,
     bool,
+    double,
     float16,
     float32,
     float64,
+    half,
     int8,
     int16,
     int32,
@@ -88,6 +90,7 @@ __all__ = [
     "device",
     "disable_eager_execution",
     "disable_v2_behavior",
+    "double",
     "eager_mode",
     "enable_eager_execution",
     "executing_eagerly",
@@ -95,12 +98,14 @@ __all__ = [
     "float32",
     "float64",
     "foldl",
+    "foldr",
     "function",
     "get_collection",
     "get_collection_ref",
     "get_default_graph",
     "get_default_session",
     "group",
+    "half",
     "identity",
     "import_graph_def",
     "init_scope",
@@ -108,6 +113,7 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "is_tensor",
     "load_graph",
     "map_fn",
     "name_scope",
@@ -118,6 +124,7 @@ __all__ = [
     "save_graph",
     "scan",
     "string",
+    "tuple",
     "uint8",
     "uint16",
     "uint32",

@@ -125,6 +125,8 @@ def while_loop(
     with name_scope(name, "while", [x.flow if isinstance(x, TensorArray) else x for x in leaves]):
         initial = [as_flow(leaf) for leaf in leaves]
         limit = None if maximum_iterations is None else convert_to_tensor(maximum_iterations)
+        if limit is not None and limit.spec.rank not in (None, 0):
+            raise ValueError(f"maximum_iterations must be a scalar, got the shape {limit.shape}")
         if get_default_graph().is_eager:
             final = _loop_at_once(cond, body, from_flows(variables, initial), limit)
         else:
@@ -161,7 +163,7 @@ def _add_loop(
             step.add_result(step.add_argument(limit.spec) - 1)
             initial = [*initial, limit]
     op = add_owner(WHILE, {"condition": test, "body": step}, initial, carried=len(initial))
-    return from_flows(variables, op.outputs[: len(specs)], updated)
+    return from_flows(updated, op.outputs[: len(specs)], variables)
 
 
 def _loop_at_once(

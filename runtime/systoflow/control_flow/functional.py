@@ -21,7 +21,7 @@ class _Slices:
             raise ValueError("elems must have a first axis to loop over, got a scalar")
         for other in others:
             first.shape[:1].assert_is_compatible_with(other.shape[:1])
-        known = first.shape[0]
+        known = first.spec.shape[0] if first.spec.shape else None
         self.count = tf.shape(first)[0] if known is None else convert_to_tensor(known)
         self.dtypes = nest.map_structure(lambda tensor: tensor.dtype, tensors)
         self._arrays = nest.map_structure(lambda x: self.array(x.dtype).unstack(x), tensors)
@@ -70,6 +70,18 @@ def foldl(
         slices = _Slices(elems)
         total, start = (slices.read(0), 1) if initializer is None else (initializer, 0)
         return slices.loop(lambda i, total: fn(total, slices.read(i)), total, start, **options)
+
+
+def foldr(
+    fn: Callable[[Any, Any], Any],
+    elems: Any,
+    initializer: Any = None,
+    name: str | None = None,
+    **options: Any,
+) -> Any:
+    """As `foldl`, from the last slice to the first."""
+    backwards = nest.map_structure(lambda x: convert_to_tensor(x)[::-1], elems)
+    return foldl(fn, backwards, initializer, name or "foldr", **options)
 
 
 def scan(

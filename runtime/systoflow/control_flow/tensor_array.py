@@ -74,6 +74,11 @@ class TensorArray:
         """The elements, along a new first axis."""
         return self.gather(tf.range(self.size()), name)
 
+    def concat(self, name: str | None = None) -> Tensor:
+        """The elements, which must have one shape, joined along their first axis."""
+        stacked = self.stack()
+        return tf.reshape(stacked, tf.concat([[-1], tf.shape(stacked)[2:]], 0), name=name)
+
     def unstack(self, value: Any, name: str | None = None) -> TensorArray:
         """Write the slices of `value` along its first axis."""
         value = convert_to_tensor(value, self.dtype)

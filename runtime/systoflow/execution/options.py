@@ -12,6 +12,15 @@ if TYPE_CHECKING:
     from systoflow.cluster.options import ClusterOptions
 
 
+class _Ignored:
+    """Takes any setting, however deeply nested."""
+
+    def __getattr__(self, name: str) -> _Ignored:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return _Ignored()
+
+
 @dataclass(kw_only=True)
 class ConfigProto:
     """A session's settings.
@@ -25,8 +34,8 @@ class ConfigProto:
         cluster_options: in a cluster, the token, TLS and timeout; by default the environment's.
         operation_timeout_in_ms: the timeout of steps that give none of their own; 0 for none.
         optimize: run the optimiser. It changes no result.
-        inter_op_parallelism_threads, intra_op_parallelism_threads: accepted, for TensorFlow
-            programs. They change nothing: NumPy's BLAS has its own settings.
+        gpu_options, graph_options, inter_op_parallelism_threads, intra_op_parallelism_threads:
+            accepted, for TensorFlow programs, and ignored.
     """
 
     device_count: dict[str, int] = field(default_factory=dict)
@@ -39,6 +48,8 @@ class ConfigProto:
     cluster_options: ClusterOptions | None = None
     operation_timeout_in_ms: int = 0
     optimize: bool = True
+    gpu_options: Any = field(default_factory=_Ignored, compare=False, repr=False)
+    graph_options: Any = field(default_factory=_Ignored, compare=False, repr=False)
     inter_op_parallelism_threads: int = 0
     intra_op_parallelism_threads: int = 0
 

@@ -159,6 +159,8 @@ def _connect(target: str, config: ConfigProto) -> Master:
 def _prepare(
     graph: Graph, master: Master, fetches: tuple[Any, ...], keys: tuple[Any, ...]
 ) -> tuple[Signature, Runner]:
+    if not graph.version:
+        raise RuntimeError("the session's graph is empty: add operations before calling run()")
     signature = Signature(graph, fetches, keys)
     return signature, master.prepare(signature.graph_def())
 

@@ -86,6 +86,7 @@ def is_cpu(device: str) -> bool:
     return "/device:CPU:" in device
 
 
+@functools.lru_cache(maxsize=1024)
 def task_of(device: str) -> str:
-    """The part of a full device name that names its process."""
-    return device.partition("/device:")[0]
+    """The part of a device's name that names its process."""
+    return DeviceSpec.from_string(device).replace(device_type=None, device_index=None).to_string()

@@ -88,6 +88,7 @@ bool = DType("bool")
 int8, int16, int32, int64 = (DType(f"int{bits}") for bits in (8, 16, 32, 64))
 uint8, uint16, uint32, uint64 = (DType(f"uint{bits}") for bits in (8, 16, 32, 64))
 float16, float32, float64 = (DType(f"float{bits}") for bits in (16, 32, 64))
+half, double = float16, float64
 string = DType("string", object)  # Held as object arrays of `bytes`.
 variant = DType("variant", object)  # A list of tensors: a loop's history, or a TensorArray.
 

@@ -17,7 +17,7 @@ import systoflow as tf  # Constants are ops, which are built on this module: loo
 from systoflow.framework.defaults import pushed, stacks
 from systoflow.framework.device_spec import DeviceSpec
 from systoflow.framework.ir import Attrs, GraphDef, Layer, Spec
-from systoflow.framework.names import NameTable, unknown_name
+from systoflow.framework.names import NameTable, check_name, unknown_name
 from systoflow.framework.scope import Body, DeviceFunction, Scope
 from systoflow.framework.tensor import Operation, Tensor
 from systoflow.framework.tensor_like import TensorLike
@@ -34,12 +34,16 @@ class _ThreadState(threading.local):
 
 
 class Graph:
-    """Operations, their names, and collections of things that belong with them."""
+    """Operations, their names, and collections of things that belong with them.
+
+    Names follow TensorFlow's rules, unless `free_names` allows any, as a model file's may be.
+    """
 
     is_eager = False
 
-    def __init__(self) -> None:
+    def __init__(self, *, free_names: bool = True) -> None:
         self.seed: int | None = None
+        self._free_names = free_names
         self._operations: dict[str, Operation] = {}
         self._names = NameTable()
         self._collections: dict[Any, list[Any]] = {}
@@ -58,7 +62,8 @@ class Graph:
         specs = self._infer(op)
         op.outputs = [Tensor(op, index, spec) for index, spec in enumerate(specs)]
         if scope.control:
-            op.control_inputs = list(scope.control)
+            producers = {tensor.op for tensor in op.inputs}
+            op.control_inputs = [other for other in scope.control if other not in producers]
         if scope.devices or scope.colocate_with:
             scope.assign_device(op)
         self._record(op)
@@ -68,7 +73,7 @@ class Graph:
         self, definition: OpDef, inputs: Sequence[Any], attrs: Attrs, name: str | None
     ) -> Operation:
         tensors = tuple(map(self.as_input, inputs))
-        name = self._operation_name(name or definition.type)
+        name = self._operation_name(self._checked(name) if name else definition.type)
         op = Operation(self, next(_operation_ids), name, definition, tensors, attrs, self.scope)
         op.origin = _users_line()
         return op
@@ -99,6 +104,11 @@ class Graph:
     def evaluate(self, tensor: Tensor) -> Any:
         """The value of a tensor, for a graph that can compute one without a session."""
         return tensor.numpy()
+
+    def _checked(self, name: str) -> str:
+        if not (self._free_names or name.endswith("/")):
+            check_name(self.scope.name[-1:] + name)
+        return name
 
     def _operation_name(self, name: str) -> str:
         if not name.endswith("/"):
@@ -143,6 +153,8 @@ class Graph:
         raise KeyError(unknown_name(name, self.get_operations()))
 
     def get_tensor_by_name(self, name: str) -> Tensor:
+        if not isinstance(name, str):
+            raise TypeError(f"a tensor's name is a string, got {name!r:.80}")
         op_name, _, index = name.rpartition(":")
         if not (op_name and index.isdecimal()):
             raise ValueError(f"{name!r} names an operation; a tensor's name is like '{name}:0'")
@@ -167,6 +179,11 @@ class Graph:
     def as_graph_def(self) -> GraphDef:
         operations = self.get_operations()
         return GraphDef({op.name: op.node_def for op in operations if op.body is None})
+
+    @property
+    def version(self) -> int:
+        """The number of operations so far."""
+        return len(self._operations)
 
     def finalize(self) -> None:
         """Make the graph read-only."""
@@ -208,7 +225,7 @@ class Graph:
     def name_scope(self, name: str | None) -> Iterator[str]:
         """Prefix names with "name/". None goes back to the top; "name/" re-enters a scope."""
         if name and not name.endswith("/"):
-            name = self.unique_name(name) + "/"
+            name = self.unique_name(self._checked(name)) + "/"
         with self.scoped(name=name or ""):
             yield name or ""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
@@ -10,6 +11,16 @@ if TYPE_CHECKING:
     from systoflow.framework.tensor import Operation
 
 _MOST_LISTED = 10
+_VALID = re.compile(r"[A-Za-z0-9./][A-Za-z0-9_.\-/>]*")
+
+
+def check_name(name: str) -> None:
+    """`name` starts with a slash if it is inside a scope, where it may start with anything."""
+    if not _VALID.fullmatch(name):
+        raise ValueError(
+            f"{name.removeprefix('/')!r} is not a valid name: use letters, digits and _ . - / >, "
+            "and start with a letter, a digit or a dot"
+        )
 
 
 class NameTable:

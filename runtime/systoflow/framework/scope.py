@@ -53,7 +53,8 @@ class Scope:
             if isinstance(device, str):
                 op.device = merge_device_names(device, op.device)
             else:
-                op.device = merge_device_names("", str(device(op) or ""))
+                op.device = str(device(op) or "")
+                DeviceSpec.from_string(op.device)  # Raises if it is no device's name.
 
     def reach(self, tensor: Tensor) -> Tensor:
         """The tensor that an operation added in this scope reads in place of `tensor`."""

@@ -129,6 +129,18 @@ class TensorShape:
     def with_rank(self, rank: int) -> TensorShape:
         return self.merge_with([None] * rank)
 
+    def with_rank_at_least(self, rank: int) -> TensorShape:
+        if self.sizes is not None and len(self.sizes) < rank:
+            raise ValueError(f"the shape {self} must have a rank of at least {rank}")
+        return self
+
+    def assert_has_rank(self, rank: int) -> None:
+        self.with_rank(rank)
+
+    def assert_is_fully_defined(self) -> None:
+        if not self.is_fully_defined():
+            raise ValueError(f"the shape {self} is not fully defined")
+
     def concatenate(self, other: Any) -> TensorShape:
         tail = as_shape(other)
         return TensorShape(None if self.sizes is None or tail is None else self.sizes + tail)

@@ -160,6 +160,8 @@ class Operation:
         )
 
     def get_attr(self, name: str) -> Any:
+        if name in ("dtype", "T") and name not in self.attrs and self.outputs:
+            return self.outputs[0].dtype
         if name not in self.attrs:
             raise ValueError(f"the operation {self.name!r} has no attribute {name!r}")
         return self.attrs[name]

@@ -49,11 +49,11 @@ def test_loop_variables_keep_their_structure():
     State = namedtuple("State", "count totals")
     final = tf.while_loop(
         lambda count, totals: count < 10,
-        lambda count, totals: (count + 1, {"sum": totals["sum"] + count}),
+        lambda count, totals: State(count + 1, {"sum": totals["sum"] + count}),
         State(0, {"sum": 0}),
         maximum_iterations=4,
     )
-    assert tf.Session().run(final) == State(4, {"sum": 6})
+    assert tf.Session().run(final)._asdict() == {"count": 4, "totals": {"sum": 6}}
 
 
 def test_a_loop_may_run_no_times():
@@ -150,9 +150,12 @@ def test_map_scan_and_fold():
         tf.scan(tf.add, x),
         tf.scan(tf.add, x, tf.ones([2]), reverse=True),
         tf.foldl(tf.multiply, x),
+        tf.foldr(tf.subtract, x),
+        tf.TensorArray(tf.float32, 3).unstack(x).concat(),
     ]
     value = np.arange(1.0, 7).reshape(3, 2)
     expected = [value**2, value.cumsum(0), value[::-1].cumsum(0)[::-1] + 1, value.prod(0)]
+    expected += [value[2] - value[1] - value[0], value.ravel()]
     for got, want in zip(tf.Session().run(results, {x: value}), expected, strict=True):
         np.testing.assert_array_equal(got, want)
     assert tf.Session().run(results[0], {x: np.zeros((0, 2))}).shape == (0, 2)
