@@ -36,9 +36,9 @@ def _layer_scope(
 
 
 def _known_size(x: Tensor, axis: int) -> int:
-    if (size := x.shape[axis]) is None:
+    if x.spec.shape is None or (size := x.spec.shape[axis]) is None:
         raise ValueError(f"a layer needs to know the size of axis {axis}, got shape {x.shape}")
-    return int(size)
+    return size
 
 
 def _format(data_format: str) -> str:
@@ -152,8 +152,10 @@ def dropout(
     """`tf.nn.dropout` while `training`, which may be a tensor; otherwise `inputs`."""
     x = convert_to_tensor(inputs)
     if isinstance(training, TensorLike):
-        return tf.cond(training, lambda: dropout(x, rate, noise_shape, seed, True, name), lambda: x)  # type: ignore[no-any-return]
-    return nn.dropout(x, None, noise_shape, seed, name, rate) if training else x
+        rate = tf.cast(rate, x.dtype) * tf.cast(training, x.dtype)
+    elif not training:
+        return x
+    return nn.dropout(x, None, noise_shape, seed, name, rate)
 
 
 def batch_normalization(
@@ -203,11 +205,11 @@ def batch_normalization(
             for average, now in zip(averages, (mean, variance), strict=True) if trainable else ():
                 _follow(average, now, momentum, training)
         along = [-1] + [1] * (rank - 1 - axis)
-        mean, variance, offset, gain = (
+        middle, spread, offset, gain = (
             value if value is None or len(along) == 1 else tf.reshape(value, along)
             for value in (*statistics, beta, gamma)
         )
-        return nn.batch_normalization(x, mean, variance, offset, gain, epsilon)
+        return nn.batch_normalization(x, middle, spread, offset, gain, epsilon)
 
 
 def _follow(average: Variable, now: Tensor, momentum: Any, training: Any) -> None:

@@ -49,7 +49,7 @@ def compute_weighted_loss(
         if weights.spec.rank and losses.spec.rank not in (None, weights.spec.rank):
             raise ValueError(f"weights of shape {weights.shape} do not fit shape {losses.shape}")
         weights = tf.broadcast_to(weights, tf.shape(losses))
-        loss = losses * weights
+        loss = tf.multiply(losses, weights)
         if reduction != Reduction.NONE:
             divisor = tf.cast(_divisor(weights, reduction), loss.dtype)
             loss = tf.div_no_nan(tf.reduce_sum(loss), divisor, "value")

@@ -9,6 +9,7 @@ import numpy as np
 import systoflow as tf
 from systoflow.framework import (
     Array,
+    OpDef,
     Operation,
     Spec,
     Tensor,
@@ -34,7 +35,7 @@ __all__ = ["log_sigmoid"]  # The others belong to tf.nn.
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 # Passes `dy` where `y` is positive.
-RELU_GRAD = define_op(
+RELU_GRAD: OpDef = define_op(
     "ReluGrad",
     infer=lambda dy, y: Spec(element_type(FLOATS, dy, y), merge_shapes(dy.shape, y.shape)),
     cpu=lambda dy, y: dy * (y > 0),

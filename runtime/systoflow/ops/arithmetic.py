@@ -27,7 +27,7 @@ from systoflow.framework import (
     dtypes,
     merge_shapes,
 )
-from systoflow.ops.elementwise import binary_function, binary_op
+from systoflow.ops.elementwise import BinaryFunction, binary_function, binary_op
 from systoflow.ops.rules import ANYTHING, FLOATS, INTEGERS, NUMBERS, element_type
 
 __all__ = [
@@ -130,7 +130,7 @@ add = binary_function(ADD)
 subtract = binary_function(SUB)
 multiply = binary_function(MUL)
 realdiv = binary_function(REAL_DIV)
-div_no_nan = binary_function(DIV_NO_NAN)
+div_no_nan: BinaryFunction = binary_function(DIV_NO_NAN)
 floordiv = floor_div = binary_function(FLOOR_DIV)
 floormod = mod = binary_function(FLOOR_MOD)
 truncatediv = binary_function(TRUNCATE_DIV)

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
+
+import numpy as np
 
 import systoflow as tf
 from systoflow.framework import (
     Array,
+    Kernel,
     Operation,
     Spec,
     Tensor,
@@ -50,6 +54,13 @@ def _window(image: Sizes, filters: Sizes, attrs: dict[str, Any]) -> Window:
 def _conv(x: Array, filters: Array, **window: Any) -> Array:
     _conv_spec(spec_of(x), spec_of(filters), **window)
     return kernels.convolve(x, filters, _window(x.shape, filters.shape, window))
+
+
+def _prepare_conv(x: Spec, filters: Spec, **window: Any) -> Kernel:
+    if filters.value is None:
+        return functools.partial(_conv, **window)
+    laid_out = np.ascontiguousarray(filters.value)  # An imported filter is a transposed view.
+    return lambda x, _: _conv(x, laid_out, **window)
 
 
 def _check_transpose(x: Spec, filters: Spec, dy: Spec, window: dict[str, Any]) -> None:
@@ -108,7 +119,9 @@ def _to_filter_gradient(op: Operation, filters: Tensor) -> list[Tensor | None]:
     return [to_x, None, CONV2D(x, filters, **op.attrs)]
 
 
-CONV2D = define_op("Conv2D", infer=_conv_spec, cpu=_conv, gradient=_conv_gradient)
+CONV2D = define_op(
+    "Conv2D", infer=_conv_spec, cpu=_conv, prepare=_prepare_conv, gradient=_conv_gradient
+)
 CONV2D_BACKPROP_INPUT = define_op(
     "Conv2DBackpropInput", infer=_to_input_spec, cpu=_to_input, gradient=_to_input_gradient
 )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -98,7 +97,7 @@ def _range_length(start: Any, limit: Any, delta: Any) -> int:
     if delta == 0 or (limit < start if delta > 0 else limit > start):
         raise ValueError(f"steps of {delta} never lead from {start} to {limit}")
     if delta.dtype.kind == "f":
-        return math.ceil((limit - start) / delta)
+        return int(np.ceil((limit - start) / delta))
     return -((int(start) - int(limit)) // int(delta))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from systoflow.framework import Array, Tensor
-from systoflow.ops.elementwise import unary_function, unary_op
+from systoflow.ops.elementwise import UnaryFunction, unary_function, unary_op
 from systoflow.ops.rules import ANYTHING, FLOATS, NUMBERS
 
 __all__ = [
@@ -98,31 +98,31 @@ CEIL = unary_op("Ceil", FLOATS, np.ceil)
 ROUND = unary_op("Round", NUMBERS, np.round)  # Ties go to even.
 STOP_GRADIENT = unary_op("StopGradient", ANYTHING, lambda x: x)
 
-negative = unary_function(NEG)
-abs = unary_function(ABS)
-square = unary_function(SQUARE)
-sqrt = unary_function(SQRT)
-rsqrt = unary_function(RSQRT)
-reciprocal = unary_function(RECIPROCAL)
-exp = unary_function(EXP)
-expm1 = unary_function(EXPM1)
-log = unary_function(LOG)
-log1p = unary_function(LOG1P)
-sin = unary_function(SIN)
-cos = unary_function(COS)
-tan = unary_function(TAN)
-asin = unary_function(ASIN)
-acos = unary_function(ACOS)
-atan = unary_function(ATAN)
-sinh = unary_function(SINH)
-cosh = unary_function(COSH)
-tanh = unary_function(TANH)
-sigmoid = unary_function(SIGMOID)
-erf = unary_function(ERF)
-sign = unary_function(SIGN)
-floor = unary_function(FLOOR)
-ceil = unary_function(CEIL)
-round = unary_function(ROUND)
+negative: UnaryFunction = unary_function(NEG)
+abs: UnaryFunction = unary_function(ABS)
+square: UnaryFunction = unary_function(SQUARE)
+sqrt: UnaryFunction = unary_function(SQRT)
+rsqrt: UnaryFunction = unary_function(RSQRT)
+reciprocal: UnaryFunction = unary_function(RECIPROCAL)
+exp: UnaryFunction = unary_function(EXP)
+expm1: UnaryFunction = unary_function(EXPM1)
+log: UnaryFunction = unary_function(LOG)
+log1p: UnaryFunction = unary_function(LOG1P)
+sin: UnaryFunction = unary_function(SIN)
+cos: UnaryFunction = unary_function(COS)
+tan: UnaryFunction = unary_function(TAN)
+asin: UnaryFunction = unary_function(ASIN)
+acos: UnaryFunction = unary_function(ACOS)
+atan: UnaryFunction = unary_function(ATAN)
+sinh: UnaryFunction = unary_function(SINH)
+cosh: UnaryFunction = unary_function(COSH)
+tanh: UnaryFunction = unary_function(TANH)
+sigmoid: UnaryFunction = unary_function(SIGMOID)
+erf: UnaryFunction = unary_function(ERF)
+sign: UnaryFunction = unary_function(SIGN)
+floor: UnaryFunction = unary_function(FLOOR)
+ceil: UnaryFunction = unary_function(CEIL)
+round: UnaryFunction = unary_function(ROUND)
 
 
 def stop_gradient(input: Any, name: str | None = None) -> Tensor:

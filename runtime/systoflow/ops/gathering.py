@@ -9,6 +9,7 @@ import numpy as np
 import systoflow as tf
 from systoflow.framework import (
     Array,
+    OpDef,
     Operation,
     Spec,
     Tensor,
@@ -101,7 +102,7 @@ GATHER = define_op(
     moves_data=slice(0, 1),
 )
 # The transpose of Gather: zeros of a given shape, with each value added in at its index.
-SCATTER = define_op(
+SCATTER: OpDef = define_op(
     "Scatter",
     infer=_scatter_spec,
     cpu=_scatter,
@@ -158,7 +159,7 @@ GATHER_ND = define_op(
     cpu=lambda params, indices: params[_coordinates(params.shape, indices)],
     gradient=lambda op, dy: [SCATTER_ND(dy, op.inputs[1], tf.shape(op.inputs[0])), None],
 )
-SCATTER_ND = define_op(
+SCATTER_ND: OpDef = define_op(
     "ScatterNd",
     infer=_scatter_spec,
     cpu=_scatter_nd,

@@ -288,7 +288,7 @@ def _mirror_indices(size: Array, pair: Array, *, mode: str) -> Any:
     if pair.max() > size - (mode == "reflect"):
         raise ValueError(f"an axis of size {size} is too short to mirror {pair.tolist()} elements")
     numpy_mode: Any = mode
-    return np.pad(np.arange(size, dtype=np.int64), pair, numpy_mode)
+    return np.pad(np.arange(int(size), dtype=np.int64), pair, numpy_mode)
 
 
 PAD = define_op("Pad", infer=_pad_spec, cpu=_pad, gradient=_pad_gradient)

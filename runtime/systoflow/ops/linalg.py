@@ -134,7 +134,7 @@ def _as_matrix(x: Tensor, axes: Any) -> tuple[Tensor, list[Tensor], list[int | N
     sizes = tf.unstack(tf.shape(x))
     rows, columns = (math.prod(sizes[axis] for axis in group) for group in (free, summed))
     matrix = tf.reshape(tf.transpose(x, free + summed), [rows, columns])
-    return matrix, [sizes[axis] for axis in free], [x.shape[axis] for axis in summed]
+    return matrix, [sizes[axis] for axis in free], [x.shape.as_list()[axis] for axis in summed]
 
 
 def _einsum_spec(*operands: Spec, terms: tuple[str, ...], result: str) -> Spec:

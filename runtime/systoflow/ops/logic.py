@@ -20,7 +20,13 @@ from systoflow.framework import (
     merge_shapes,
 )
 from systoflow.ops.broadcasting import unbroadcast
-from systoflow.ops.elementwise import binary_function, binary_op, unary_function, unary_op
+from systoflow.ops.elementwise import (
+    BinaryFunction,
+    binary_function,
+    binary_op,
+    unary_function,
+    unary_op,
+)
 from systoflow.ops.rules import ANYTHING, BOOLS, FLOATS, NUMBERS, element_type
 
 __all__ = [
@@ -41,7 +47,7 @@ __all__ = [
     "where_v2",
 ]
 
-equal = binary_function(binary_op("Equal", ANYTHING, np.equal, result=dtypes.bool))
+equal: BinaryFunction = binary_function(binary_op("Equal", ANYTHING, np.equal, result=dtypes.bool))
 not_equal = binary_function(binary_op("NotEqual", ANYTHING, np.not_equal, result=dtypes.bool))
 less = binary_function(binary_op("Less", NUMBERS, operator.lt, result=dtypes.bool))
 less_equal = binary_function(binary_op("LessEqual", NUMBERS, operator.le, result=dtypes.bool))

@@ -106,7 +106,7 @@ def dropout(
             if not 0 <= rate < 1:
                 raise ValueError(f"the rate of dropout must be in [0, 1), got {rate}")
             if rate == 0:
-                return x
+                return tf.identity(x, scope)
         rate = convert_to_tensor(rate, x.dtype)
         noise = tf.random_uniform(_noise_shape(x, noise_shape), dtype=x.dtype, seed=seed)
         return tf.where_v2(noise >= rate, x / (1 - rate), 0, scope)

@@ -26,8 +26,9 @@ _TRUNCATE_AT = 2.0
 
 def philox(counters: NDArray[np.uint64], key: int, stream: int) -> Words:
     """The blocks at `counters`. `key` and `stream` (the counter's upper half) have 64 bits."""
-    a, b = counters & _LOW, counters >> 32
-    c, d = np.full_like(counters, stream & _LOW), np.full_like(counters, stream >> 32 & _LOW)
+    a: NDArray[Any] = counters & _LOW
+    b: NDArray[Any] = counters >> 32
+    c, d = np.full_like(a, stream & _LOW), np.full_like(a, stream >> 32 & _LOW)
     for turn in range(10):
         a *= _MULTIPLIERS[0]
         c *= _MULTIPLIERS[1]
@@ -81,7 +82,7 @@ def truncated_normal(blocks: Blocks, count: int, dtype: np.dtype[Any]) -> NDArra
     unfilled = np.arange(len(starts))
     draws = 1
     while len(unfilled):
-        words = blocks(starts[unfilled, None] + np.arange(draws, dtype=np.uint64))
+        words = blocks(np.add.outer(starts[unfilled], np.arange(draws, dtype=np.uint64)))
         drawn = _box_muller(words.ravel(), dtype).reshape(len(unfilled), -1)
         kept = np.abs(drawn) < _TRUNCATE_AT
         rank = kept.cumsum(axis=1)

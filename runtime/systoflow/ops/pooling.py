@@ -49,13 +49,13 @@ MAX_POOL = define_op(
     cpu=lambda x, **attrs: kernels.max_pool(x, pool_window(x.shape, attrs)),
     gradient=lambda op, dy: [MAX_POOL_GRAD(op.inputs[0], op.outputs[0], dy, **op.attrs)],
 )
-MAX_POOL_GRAD = define_op(
+MAX_POOL_GRAD: OpDef = define_op(
     "MaxPoolGrad",
     infer=lambda x, y, dy, **attrs: x,
     cpu=lambda x, y, dy, **attrs: kernels.scatter_to_maxima(x, y, dy, pool_window(x.shape, attrs)),
     gradient=lambda op, ddx: [None, None, MAX_POOL_GRAD_GRAD(*op.inputs[:2], ddx, **op.attrs)],
 )
-MAX_POOL_GRAD_GRAD = define_op(
+MAX_POOL_GRAD_GRAD: OpDef = define_op(
     "MaxPoolGradGrad",
     infer=lambda x, y, ddx, **attrs: y,
     cpu=lambda x, y, ddx, **attrs: kernels.gather_at_maxima(x, y, ddx, pool_window(x.shape, attrs)),

@@ -110,9 +110,9 @@ def _folding(function: np.ufunc) -> Kernel:
     return lambda x, *, axes, keepdims: function.reduce(x, axes, x.dtype, keepdims=keepdims)
 
 
-def _mean(x: Array, *, axes: Axes, keepdims: bool) -> Any:
+def _mean(x: Any, *, axes: Axes, keepdims: bool) -> Any:
     is_float = x.dtype.kind == "f"
-    wide = np.promote_types(x.dtype, np.float32) if is_float else np.int64
+    wide = np.promote_types(x.dtype, np.float32) if is_float else np.dtype(np.int64)
     total = np.add.reduce(x, axes, wide, keepdims=keepdims)
     count = x.size // max(total.size, 1)
     mean = total / count if is_float else np.sign(total) * (np.abs(total) // max(count, 1))
@@ -130,7 +130,7 @@ def _extreme(function: np.ufunc, identity: float) -> Kernel:
 
 
 def _mean_slope(x: Tensor, dy: Tensor, axes: Axes) -> Tensor:
-    sizes = [None] if axes is None else [x.shape[axis] for axis in axes]
+    sizes = [None] if axes is None or x.spec.shape is None else [x.spec.shape[i] for i in axes]
     if None not in sizes:
         return broadcast_like(dy / math.prod(size or 0 for size in sizes), x)
     count = tf.size(x) if axes is None else tf.size(x) // tf.maximum(tf.size(dy), 1)
@@ -183,14 +183,14 @@ def _log_sum_exp(x: Any, *, axes: Axes, keepdims: bool, name: str | None) -> Ten
     return tf.add(log_sum, reduce_sum(top, axes, keepdims), name or "ReduceLogSumExp")
 
 
-reduce_sum = _reduction(SUM)
-reduce_mean = _reduction(MEAN)
-reduce_prod = _reduction(PROD)
-reduce_max = _reduction(MAX)
-reduce_min = _reduction(MIN)
-reduce_all = _reduction(ALL)
-reduce_any = _reduction(ANY)
-reduce_logsumexp = _reduction(_log_sum_exp)
+reduce_sum: Reduction = _reduction(SUM)
+reduce_mean: Reduction = _reduction(MEAN)
+reduce_prod: Reduction = _reduction(PROD)
+reduce_max: Reduction = _reduction(MAX)
+reduce_min: Reduction = _reduction(MIN)
+reduce_all: Reduction = _reduction(ALL)
+reduce_any: Reduction = _reduction(ANY)
+reduce_logsumexp: Reduction = _reduction(_log_sum_exp)
 
 
 def count_nonzero(

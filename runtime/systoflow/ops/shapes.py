@@ -170,7 +170,7 @@ EXPAND_DIMS = define_op(
     gradient=lambda op, dy: [SQUEEZE(dy, **op.attrs)],
     moves_data=slice(0, 1),
 )
-SQUEEZE = define_op(
+SQUEEZE: OpDef = define_op(
     "Squeeze",
     infer=_squeeze_spec,
     cpu=lambda x, *, axes: x.squeeze(axes),

@@ -13,6 +13,7 @@ import systoflow as tf
 from systoflow.framework import (
     Array,
     Kernel,
+    OpDef,
     Operation,
     Spec,
     Tensor,
@@ -234,7 +235,7 @@ def _reverse_spec(x: Spec, *, axes: Sequence[int]) -> Spec:
     return x
 
 
-REVERSE = define_op(
+REVERSE: OpDef = define_op(
     "Reverse",
     infer=_reverse_spec,
     cpu=lambda x, *, axes: np.flip(x, axes),
@@ -258,7 +259,7 @@ def _reverse_sequence(x: Array, lengths: Array, *, time_axis: int, batch_axis: i
     )
 
 
-REVERSE_SEQUENCE = define_op(
+REVERSE_SEQUENCE: OpDef = define_op(
     "ReverseSequence",
     infer=lambda x, lengths, **axes: _reverse_spec(x, axes=list(axes.values())),
     cpu=_reverse_sequence,

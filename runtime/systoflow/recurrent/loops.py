@@ -68,7 +68,7 @@ def dynamic_rnn(
         state = _first_state(cell, initial_state, batch, dtype)
         # A state may know its batch size while the input does not, or the other way round.
         known = [x.shape[0] for x in nest.flatten(state)] + [xs.shape[1]]
-        rows = next((size for size in known if size is not None), None)
+        rows = next(filter(None, known), None)
         xs = tf.ensure_shape(xs, [None, rows, None])
         unstacked = tf.TensorArray(xs.dtype, steps).unstack(xs)
 

@@ -97,7 +97,7 @@ class truncated_normal_initializer(random_normal_initializer):
 
 @dataclass
 class variance_scaling_initializer(Initializer):
-    """Random weights of variance `scale` / n, where n is a unit's fan in, fan out, or their mean."""
+    """Random weights of variance `scale` / n, where n is the fan in, fan out, or their mean."""
 
     scale: float = 1.0
     mode: str = "fan_in"

@@ -36,7 +36,7 @@ from systoflow.train.optimizers import (
     RMSPropOptimizer,
 )
 from systoflow.train.queue_runner import QueueRunner, add_queue_runner, start_queue_runners
-from systoflow.train.saver import Saver
+from systoflow.train.saver import Saver, export_meta_graph, import_meta_graph
 from systoflow.train.scaffold import ChiefSessionCreator, Scaffold, WorkerSessionCreator
 from systoflow.train.steps import (
     cosine_decay,
@@ -90,10 +90,12 @@ __all__ = [
     "cosine_decay",
     "create_global_step",
     "exponential_decay",
+    "export_meta_graph",
     "get_checkpoint_state",
     "get_global_step",
     "get_or_create_global_step",
     "global_step",
+    "import_meta_graph",
     "latest_checkpoint",
     "list_variables",
     "load_variable",

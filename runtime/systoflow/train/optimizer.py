@@ -40,7 +40,7 @@ Rule = Callable[..., Sequence[Array]]
 
 
 def define_update(type: str, rule: Rule) -> OpDef:
-    """An op that applies `rule` atomically, to a whole variable or to the rows of a sparse gradient.
+    """An op that applies `rule` atomically, to a whole variable or to a sparse gradient's rows.
 
     Its inputs are the gradient, the hyperparameters, and if it is `sparse` the rows' indices.
     """

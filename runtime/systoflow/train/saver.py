@@ -5,9 +5,12 @@ from __future__ import annotations
 import os
 import threading
 import time
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import systoflow as tf
 from systoflow import errors
 from systoflow.atomic import remove_abandoned_writes
 from systoflow.framework import (
@@ -28,6 +31,8 @@ from systoflow.train.checkpoint_state import checkpoint_exists, update_checkpoin
 
 if TYPE_CHECKING:
     from systoflow.execution.session import Session
+
+_GRAPH_SUFFIX = ".meta"
 
 
 class Saver:
@@ -78,12 +83,13 @@ class Saver:
         save_path: PathLike,
         global_step: Any = None,
         latest_filename: str | None = None,
-        meta_graph_suffix: str = "meta",
+        *,
         write_meta_graph: bool = True,
         write_state: bool = True,
     ) -> str:
         """Write a checkpoint, named `save_path` or "save_path-step", and give that name.
 
+        The graph goes beside it, for `import_meta_graph`.
         A kill at any moment leaves the earlier checkpoints and their index whole.
         """
         prefix = os.fspath(save_path)
@@ -98,6 +104,9 @@ class Saver:
         with self._lock:
             os.makedirs(folder, exist_ok=True)
             remove_abandoned_writes(folder)
+            if write_meta_graph and self._inputs:
+                with _required(sess).graph.as_default():
+                    export_meta_graph(prefix + _GRAPH_SUFFIX)
             write_checkpoint(prefix, values)
             if write_state:
                 self._record(prefix, folder, latest_filename)
@@ -110,16 +119,18 @@ class Saver:
         return values
 
     def _record(self, prefix: str, folder: str, index_name: str | None) -> None:
-        paths = [*(path for path in self._kept if path != prefix), prefix]
+        same = os.path.abspath(prefix)
+        paths = [*(path for path in self._kept if os.path.abspath(path) != same), prefix]
         excess = max(len(paths) - self._max_to_keep, 0) if self._max_to_keep else 0
         self._kept = paths[excess:]
         # The index goes first, so that it never lists a file that is gone.
         update_checkpoint_state(folder, prefix, self._kept, index_name)
-        for file in filter(os.path.exists, map(file_of, paths[:excess])):
-            if file.stat().st_mtime > self._next_keepsake:
+        for old in filter(checkpoint_exists, paths[:excess]):
+            if file_of(old).stat().st_mtime > self._next_keepsake:
                 self._next_keepsake += self._keepsake_seconds
             else:
-                file.unlink()
+                Path(old + _GRAPH_SUFFIX).unlink(missing_ok=True)
+                file_of(old).unlink()
 
     def restore(self, sess: Session | None, save_path: PathLike | None) -> None:
         """Give the variables their values in a checkpoint: all of them, or on an error none."""
@@ -148,6 +159,18 @@ class Saver:
         self._kept = [os.fspath(path) for path in checkpoint_paths if checkpoint_exists(path)]
 
 
+def export_meta_graph(filename: PathLike) -> None:
+    """Write the default graph, without the queue runners, savers and such in its collections."""
+    with warnings.catch_warnings(action="ignore"):
+        tf.save_graph(filename)
+
+
+def import_meta_graph(meta_graph_or_file: PathLike) -> Saver | None:
+    """Add a saved graph to the default one, and give a Saver for its variables, if it has any."""
+    tf.load_graph(meta_graph_or_file, tf.get_default_graph())
+    return Saver() if global_variables() else None
+
+
 def _required(sess: Session | None) -> Session:
     if sess is None or not hasattr(sess, "run"):
         raise TypeError(f"expected a session, got {sess!r:.80}")
@@ -155,7 +178,7 @@ def _required(sess: Session | None) -> Session:
 
 
 def _by_name(variables: Iterable[Any] | Mapping[str, Any]) -> dict[str, Variable]:
-    listed = list(variables.values() if isinstance(variables, Mapping) else variables)
+    listed: list[Any] = list(variables.values() if isinstance(variables, Mapping) else variables)
     for variable in listed:
         if not isinstance(variable, Variable):
             raise TypeError(f"only variables can be saved, got {variable!r:.80}")
