@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from systoflow import errors
@@ -101,9 +102,9 @@ class Accelerator:
                     step.metadata is not None, sampler.start_sampling if sampler else None
                 )
             finally:
-                activity = sampler.take_samples() if sampler else None
+                samples = sampler.take_samples() if sampler else None
         if step.metadata is not None:
-            step.metadata.device_records.append(self._record(compiled, run, nodes, activity))
+            step.metadata.device_records.append(self._record(compiled, run, nodes, samples))
         return run.outputs
 
     def close(self) -> None:
@@ -135,9 +136,13 @@ class Accelerator:
         return compiled
 
     def _record(
-        self, compiled: _Compiled, run: Run, nodes: Mapping[str, Node], activity: Any
+        self,
+        compiled: _Compiled,
+        run: Run,
+        nodes: Mapping[str, Node],
+        samples: NDArray[np.uint16] | None,
     ) -> ProgramRecord:
-        counted = None if self.options.backend == "fast" else split_by_layer(run.records)
+        counted = [] if self.options.backend == "fast" else split_by_layer(run.records)
         layers = (
             LayerRecord(
                 node=node.name,
@@ -157,8 +162,14 @@ class Accelerator:
             layers=tuple(layers),
             bytes_sent=run.bytes_sent,
             times=run.times,
-            activity=activity,
+            activity=None if samples is None else _trimmed(samples, sum(c.cycles for c in counted)),
         )
+
+
+def _trimmed(samples: NDArray[np.uint16], cycles: int) -> NDArray[np.uint16]:
+    """Without the idle cycles in which the driver started the program and read its counters."""
+    end = max(len(samples) - int(np.argmax(samples[::-1] != 0)), cycles)
+    return samples[end - cycles : end]
 
 
 @contextlib.contextmanager

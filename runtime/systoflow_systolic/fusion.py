@@ -5,8 +5,7 @@ has to put into another's program, such as a zero point.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -34,38 +33,41 @@ class HostValues:
         return value if source == edge else value.reshape(Operands(self._graph).shape(edge))
 
 
-Stage = Callable[[Step, HostValues], Mapping[Edge, NDArray[Any]]]
-
-
 class FusedRun:
     """The runtime's view of the stages: one function from a graph's arguments to its results."""
 
     def __init__(self, graph: GraphDef, accelerator: Accelerator) -> None:
         self._graph = graph
-        self._stages: list[Stage] = []
-        levels = _levels(graph)
-        wanted = {_source(graph, edge) for edge in graph.results} | {
-            source
-            for name, level in levels.items()
-            for source in (_source(graph, edge) for edge in graph.nodes[name].inputs)
-            if levels.get(source.node) != level
-        }
-        by_level = defaultdict(list)
-        for name, level in levels.items():
-            by_level[level].append(graph.nodes[name])
-        for _, nodes in sorted(by_level.items()):
-            if fused := [node for node in nodes if node.op in KERNELS]:
-                outputs = [node.edge() for node in fused if node.edge() in wanted]
-                self._stages.append(_IntegerStage(graph, fused, outputs, accelerator))
-            self._stages += (
-                partial(_run_float, node, accelerator) for node in nodes if node.op not in KERNELS
-            )
+        self._accelerator = accelerator
+        self._stages = split_into_stages(graph)
 
     def __call__(self, step: Step, arguments: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
         values = HostValues(self._graph, arguments)
         for stage in self._stages:
-            values.known.update(stage(step, values))
+            if isinstance(stage, IntegerStage):
+                values.known.update(stage.run(values, self._accelerator, step))
+            else:
+                inputs = [values[edge] for edge in stage.inputs]
+                values.known[stage.edge()] = floats.run(stage, inputs, self._accelerator, step)
         return [values[edge] for edge in self._graph.results]
+
+
+def split_into_stages(graph: GraphDef) -> "list[IntegerStage | Node]":
+    """In the order in which to run them. A float node is a stage by itself."""
+    levels = _levels(graph)
+    by_level = defaultdict(list)
+    wanted = {_source(graph, edge) for edge in graph.results}
+    for name, level in levels.items():
+        by_level[level].append(graph.nodes[name])
+        sources = (_source(graph, edge) for edge in graph.nodes[name].inputs)
+        wanted.update(source for source in sources if levels.get(source.node) != level)
+    stages: list[IntegerStage | Node] = []
+    for _, nodes in sorted(by_level.items()):
+        if fused := [node for node in nodes if node.op in KERNELS]:
+            outputs = [node.edge() for node in fused if node.edge() in wanted]
+            stages.append(IntegerStage(graph, fused, outputs))
+        stages += (node for node in nodes if node.op not in KERNELS)
+    return stages
 
 
 def _source(graph: GraphDef, edge: Edge) -> Edge:
@@ -90,38 +92,28 @@ def _levels(graph: GraphDef) -> dict[str, int]:
     return levels
 
 
-def _run_float(
-    node: Node, accelerator: Accelerator, step: Step, values: HostValues
-) -> dict[Edge, NDArray[Any]]:
-    return {node.edge(): floats.run(node, [values[e] for e in node.inputs], accelerator, step)}
-
-
-class _IntegerStage:
+class IntegerStage:
     """Nodes that run as one program, whose activations never visit the host."""
 
-    def __init__(
-        self,
-        graph: GraphDef,
-        nodes: Sequence[Node],
-        outputs: Sequence[Edge],
-        accelerator: Accelerator,
-    ) -> None:
+    def __init__(self, graph: GraphDef, nodes: Sequence[Node], outputs: Sequence[Edge]) -> None:
         self._graph = graph
         self._nodes = nodes
         self._outputs = outputs
-        self._accelerator = accelerator
         outline = _Translation(graph, nodes, values=None)
         self._inputs, self._baked = list(outline.inputs), outline.baked_edges
 
-    def __call__(self, step: Step, values: HostValues) -> dict[Edge, NDArray[Any]]:
-        def translate() -> Source:
-            done = _Translation(self._graph, self._nodes, values)
-            outputs = [done.tensor(edge) for edge in self._outputs]
-            return Source(done.layers, list(done.inputs.values()), outputs)
+    def source(self, values: HostValues | None = None) -> Source:
+        """Without `values`, a bias that is no constant is taken as zero."""
+        translation = _Translation(self._graph, self._nodes, values)
+        outputs = [translation.tensor(edge) for edge in self._outputs]
+        return Source(translation.layers, list(translation.inputs.values()), outputs)
 
+    def run(
+        self, values: HostValues, accelerator: Accelerator, step: Step
+    ) -> dict[Edge, NDArray[Any]]:
         key = self, *(values[edge].tobytes() for edge in self._baked)
         inputs = [np.broadcast_to(as_int8(values[edge]), shape) for edge, shape in self._inputs]
-        outputs = self._accelerator.run(step, key, translate, inputs, self._graph.nodes)
+        outputs = accelerator.run(step, key, lambda: self.source(values), inputs, self._graph.nodes)
         return dict(zip(self._outputs, outputs, strict=True))
 
 

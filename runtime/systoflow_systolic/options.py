@@ -52,8 +52,10 @@ class DeviceOptions:
         """Check what the user gave. None stands for an option's default."""
         _check_keys(cls, given)
         options = {key: value for key, value in given.items() if value is not None}
-        if "config" in options:
-            options["config"] = load_config(options["config"])
+        if isinstance(config := options.get("config"), Config | str | os.PathLike | Mapping):
+            options["config"] = load_config(config)
+        elif config is not None:
+            raise ValueError(f"config must be a preset, a TOML file or a mapping, got {config!r}")
         if isinstance(memory := options.get("memory"), Mapping):
             _check_keys(MemoryTiming, memory)
             options["memory"] = MemoryTiming(**memory)

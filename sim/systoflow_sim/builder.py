@@ -8,6 +8,7 @@ import os
 import platform
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from importlib.util import find_spec
@@ -72,23 +73,24 @@ def build_library(
     def build(folder: Path) -> None:
         toolchain = require_toolchain()
         notice(f"building the simulator {name} (once; it is kept in {folder.parent})")
-        work = folder / "work"
-        work.mkdir()
-        for file, text in files.items():
-            (work / file).write_text(text)
         extra = toolchain.waveform_flags() if waveforms else []
-        environment = toolchain.environment()
-        _run([str(toolchain.verilator), *arguments, *extra], work, environment)
         jobs = f"-j{min(os.cpu_count() or 1, 4)}"
-        _run(["make", "-C", "obj_dir", "-f", "Vtop.mk", jobs, *MAKE_FLAGS], work, environment)
-        (work / "obj_dir" / _LIBRARY).rename(folder / _LIBRARY)
-        shutil.rmtree(work)
+        commands = (
+            [str(toolchain.verilator), *arguments, *extra],
+            ["make", "-C", "obj_dir", "-f", "Vtop.mk", jobs, *MAKE_FLAGS],
+        )
+        # Not in the cache, whose path may have spaces: make cannot work in such a folder.
+        with tempfile.TemporaryDirectory(prefix="systoflow-") as work:
+            for file, text in files.items():
+                Path(work, file).write_text(text)
+            for command in commands:
+                _run(command, work, toolchain.environment(), log=folder / "build.log")
+            shutil.move(Path(work, "obj_dir", _LIBRARY), folder / _LIBRARY)
 
     return fill_once(cache_folder() / "simulators" / f"{name}-{key}", build) / _LIBRARY
 
 
-def _run(command: list[str], folder: Path, environment: Mapping[str, str]) -> None:
-    log = folder / "build.log"
+def _run(command: list[str], folder: str, environment: Mapping[str, str], log: Path) -> None:
     with log.open("w") as output:
         done = subprocess.run(
             command, cwd=folder, env=environment, stdout=output, stderr=subprocess.STDOUT

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from systoflow_sim.cache import cache_folder, fill_once, is_complete
+from systoflow_sim.cache import CACHE_SETTING, cache_folder, fill_once, is_complete
 from systoflow_sim.errors import BuildError
 
 NO_DOWNLOAD_SETTING = "SYSTOFLOW_NO_DOWNLOAD"
@@ -66,6 +66,11 @@ def require_toolchain() -> Toolchain:
             f"simulating the RTL needs Verilator {OLDEST_VERILATOR} or later, make and a C++ "
             f"compiler on PATH, and {NO_DOWNLOAD_SETTING} forbids downloading them. Install "
             "them, unset it, or use the `fast` back end"
+        )
+    if " " in str(_conda_folder()):
+        raise BuildError(
+            f"Verilator cannot be installed in {cache_folder()}, as make cannot use a path with "
+            f"spaces: set {CACHE_SETTING} to another folder"
         )
     fill_once(_conda_folder(), _install)
     return _conda_toolchain()

@@ -58,6 +58,8 @@ class _Builder:
         for _ in range(self.between(0, 1) if too_large_for else self.between(1, 5)):
             source = images[-1] if self.chance(0.8) else self.pick(images)
             images.append(self.pick(steps)(source))
+        if all(image.tensor.op.type in ("Placeholder", "Reshape") for image in images):
+            images.append(self.conv(images[-1]))
         heads = [self.dense, self.matmul_integer, self.conv_integer, self.made_weights]
         if not too_large_for and self.chance(0.5):
             images.append(self.pick(heads)(images[-1]))

@@ -52,3 +52,23 @@ def check_case(case, config, memory=None, backends=("fast", "rtl")):
         ]
         assert not left_out, f"these ran on the CPU: {left_out}"
     return records
+
+
+def same_as_cpu(fetches, feeds, backend="rtl", config=None, **options):
+    """Check one step against the CPU, and give its metadata."""
+    got, metadata = run(backend, config, fetches, feeds, **options)
+    assert_identical(got, run("cpu", None, fetches, feeds)[0], backend)
+    assert metadata.device_records, "nothing ran on the accelerator"
+    return metadata
+
+
+def int8s(*shape):
+    """Random values, the same ones for the same shape."""
+    return np.random.default_rng(shape).integers(-128, 128, shape, np.int8)
+
+
+def conv(x, outputs, kernel=(3, 3), depth=None, **options):
+    """A convolution whose results spread over int8 about as its inputs do."""
+    filters = int8s(*kernel, depth or int(x.shape[-1]), outputs)
+    scales = {"input_scale": 1, "filter_scale": 1, "output_scale": 70 * filters[..., 0].size ** 0.5}
+    return tf.quantized_conv2d(x, filters, **scales | options)

@@ -65,9 +65,8 @@ def matmul(
     result = np.asarray(total * scales, np.float32)
     # Where a NaN or an infinity goes in, or could arise on the way, the CPU's answer is the answer.
     reach = np.minimum(rows.largest * columns.total, rows.total * columns.largest)
-    if not np.all(finite := reach < _FLOAT32_LIMIT):
-        result = np.where(finite, result, a @ b)
-    return result
+    finite = np.isfinite(rows.total + columns.total) & (reach < _FLOAT32_LIMIT)
+    return result if finite.all() else np.where(finite, result, a @ b)
 
 
 def _terms(count: int, order: int) -> list[tuple[int, int]]:

@@ -50,10 +50,16 @@ def drawing(path: str | os.PathLike[str], width: float, height: float) -> "Itera
 
 
 def label_plainly(*axes: Any) -> None:
-    """Numbers such as 0.5, 20, 3k and 1.5M, on linear and logarithmic axes alike."""
-    from matplotlib.ticker import EngFormatter, NullFormatter
+    """Numbers such as 0.5, 1024, 3k and 1.5M, on linear and logarithmic axes alike."""
+    from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
-    large = EngFormatter(sep="")
+    rounded = EngFormatter(sep="")
+
+    def label(value: float, position: int) -> str:
+        return str(rounded(value)) if value >= 1000 and value % 10 == 0 else f"{value:g}"
+
     for axis in axes:
-        axis.set_major_formatter(lambda value, _: f"{value:g}" if value < 1000 else large(value))
+        axis.set_major_formatter(label)
         axis.set_minor_formatter(NullFormatter())
+        if getattr(axis.get_transform(), "base", None) == 10:  # Decades alone are too few.
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5)))

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,7 +20,8 @@ __all__ = ["check_format", "write_plot"]
 
 _NAMED_LAYERS = 60
 _NAME_LENGTH = 30
-_STRETCHES = 1000
+_STRETCHES = 600
+_BELOW: Any = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 3.6}
 
 
 def write_plot(path: str | os.PathLike[str], records: Sequence[ProgramRecord], title: str) -> None:
@@ -30,10 +31,11 @@ def write_plot(path: str | os.PathLike[str], records: Sequence[ProgramRecord], t
     layers, config = profile_layers(records), records[0].config
     cycles, macs = sum(layer.cycles for layer in layers), sum(layer.macs for layer in layers)
     how = "estimated" if any(layer.estimated for layer in layers) else "counted by the RTL"
+    runs = f" in {len(records):,} runs" if len(records) > 1 else ""
     heights = [max(3.6, 1 + 0.14 * min(len(layers), _NAMED_LAYERS)), 1.1]
     with figures.drawing(path, 12, sum(heights) + 1.2) as figure:
         figure.suptitle(
-            f"{plain(title)} on {config.rows} x {config.cols}: {cycles:,} cycles ({how}), "
+            f"{plain(title)} on {config.rows} x {config.cols}: {cycles:,} cycles{runs}, {how}; "
             f"{macs / max(cycles * config.pes, 1):.1%} utilisation",
             fontsize=12,
         )
@@ -64,7 +66,7 @@ def _draw_cycles(axes: "Axes", layers: Sequence[LayerProfile]) -> None:
     axes.set_yticks(named, [f"{_shortened(layers[i].name)}  {i + 1}" for i in named], fontsize=7)
     axes.set(title="Cycles by layer", xlabel="cycles", ylim=(len(layers) - 0.4, -0.6))
     axes.set_xlim(0, max(cycles.max(), 1) * 1.02)
-    axes.legend(loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=3.6, ncols=3)
+    axes.legend(ncols=3, **_BELOW)
     figures.label_plainly(axes.xaxis)
 
 
@@ -82,14 +84,16 @@ def _draw_roofline(axes: "Axes", layers: Sequence[LayerProfile], record: Program
     sizes = 8 + 900 * shares
     axes.scatter(intensity, speed, sizes, figures.BLUE, alpha=0.55, linewidths=0)
     # Only the layers that lose the most cycles are numbered, as the rest lie on top of each other.
-    for i in np.argsort(shares * (speed / peak - 1))[:5]:
-        offset = np.sqrt(sizes[i]) / 2 + 1
-        place = intensity[i], speed[i]
-        axes.annotate(str(working[i][0]), place, (offset, -offset), textcoords="offset points")
+    numbered: list[tuple[float, float]] = []
+    for i in np.argsort(shares * (speed / peak - 1))[:6]:
+        place, offset = (intensity[i], speed[i]), np.sqrt(sizes[i]) / 2 + 1
+        if all(np.abs(np.log2(np.divide(place, other))).max() > 0.2 for other in numbered):
+            axes.annotate(str(working[i][0]), place, (offset, -offset), textcoords="offset points")
+            numbered.append(place)
     axes.set(title="Roofline (area: cycles)", xlabel="MACs a byte moved", ylabel="MACs a cycle")
     axes.set_xscale("log", base=2)
     axes.set_yscale("log", base=2)
-    axes.legend(loc="lower right")
+    axes.legend(**_BELOW)
     figures.label_plainly(axes.xaxis, axes.yaxis)
 
 

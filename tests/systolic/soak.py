@@ -1,0 +1,83 @@
+"""Random graphs on random configurations, comparing the RTL, the model and the CPU.
+
+    python -m tests.systolic.soak [--graphs 2000] [--first SEED]
+
+A seed decides everything, so `--first SEED --graphs 1` replays a failure. Each stretch of
+`GRAPHS_A_CONFIG` seeds shares one configuration, as each needs a simulator built.
+"""
+
+import os
+import traceback
+
+import click
+import numpy as np
+
+from systoflow_hw.config import Config
+from tests.systolic.random_graphs import BUFFERS, random_case
+from tests.systolic.running import check_case
+
+GRAPHS_A_CONFIG = 250
+
+
+def random_config(seed):
+    """Small buffers, so that small graphs overflow them."""
+    rng = np.random.default_rng([seed // GRAPHS_A_CONFIG, 1])
+
+    def power(least, most):
+        return 1 << int(rng.integers(least.bit_length() - 1, most.bit_length()))
+
+    rows = power(2, 32)
+    cols = power(2, min(32, 64 // rows))
+    return Config(
+        rows=rows,
+        cols=cols,
+        lanes=power(1, min(cols, 4)),
+        bus_bytes=power(2, cols),
+        activation_bytes=power(1024, 4096),
+        weight_bytes=power(64 * cols, 256 * cols),
+        accumulator_depth=power(16, 128),
+        staging_vectors=power(32, 128),
+    )
+
+
+def random_memory(seed):
+    rng = np.random.default_rng([seed, 2])
+    if rng.random() < 0.5:
+        return None
+    return {
+        "bandwidth": float(rng.choice([1, 1, 0.5, 0.3])),
+        "latency": int(rng.choice([1, 2, 10, 32, 200])),
+        "write_latency": int(rng.choice([1, 32, 200])),
+        "requests": int(rng.choice([1, 2, 16, 16, 64])),
+        "stalls": float(rng.choice([0, 0.1, 0.5])),
+        "seed": seed,
+    }
+
+
+@click.command(help=__doc__)
+@click.option("--graphs", default=2000, show_default=True)
+@click.option("--first", default=0, show_default=True, metavar="SEED")
+def main(graphs, first):
+    os.environ["SYSTOFLOW_CHECK_PROGRAMS"] = "1"
+    failed, overflowing, cycles = [], 0, 0
+    for seed in range(first, first + graphs):
+        config = random_config(seed)
+        if seed == first or seed % GRAPHS_A_CONFIG == 0:
+            print(f"from seed {seed}: {config}", flush=True)
+        try:
+            case = random_case(seed, config, BUFFERS[seed // 4 % 3] if seed % 4 == 0 else None)
+            overflowing += bool(case.overflows)
+            cycles += sum(record.cycles for record in check_case(case, config, random_memory(seed)))
+        except Exception:
+            failed.append(seed)
+            print(traceback.format_exc(limit=-3), end="")
+            print(f"replay: python -m tests.systolic.soak --first {seed} --graphs 1", flush=True)
+    print(
+        f"{graphs} graphs, {overflowing} too large for some buffer, {cycles:,} cycles on the RTL: "
+        + (f"{len(failed)} failed, with the seeds {failed}" if failed else "no difference, no hang")
+    )
+    raise SystemExit(bool(failed))
+
+
+if __name__ == "__main__":
+    main()
