@@ -7,6 +7,7 @@ import os
 import threading
 import time
 import uuid
+import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
@@ -102,6 +103,7 @@ class FileWriter:
         name = f"events.out.tfevents.{int(time.time())}.{uuid.uuid4().hex[:8]}"
         self._records = _library("record_writer").RecordWriter(os.path.abspath(f"{logdir}/{name}"))
         self._lock = threading.Lock()
+        weakref.finalize(self, self._records.close)
         self._write(file_version="brain.Event:2")
 
     def get_logdir(self) -> str:
@@ -138,3 +140,12 @@ class FileWriter:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+_shared: weakref.WeakValueDictionary[str, FileWriter] = weakref.WeakValueDictionary()
+
+
+def shared_writer(logdir: str | os.PathLike[str]) -> FileWriter:
+    """One writer for all of a folder's hooks, as TensorBoard follows only its newest file."""
+    folder = os.path.abspath(logdir)
+    return _shared.get(folder) or _shared.setdefault(folder, FileWriter(folder))

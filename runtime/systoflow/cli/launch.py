@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from systoflow.cli.errors import require_extra
+from systoflow.cli.errors import bad_input, require_extra
 
 _COLOURS = ("cyan", "green", "yellow", "magenta", "blue")
 
@@ -57,7 +57,10 @@ def launch(
     """
     require_extra("cluster", "distributed", "grpc")
     from systoflow.cluster.launcher import launch_tasks
+    from systoflow.cluster.options import ClusterOptions
 
+    with bad_input():
+        ClusterOptions()  # Every task would fail on a bad setting.
     labels: list[str] = []
 
     def show(label: str, line: str, is_error: bool) -> None:

@@ -24,6 +24,7 @@ from systoflow.execution.options import Placement, Timing
 from systoflow.execution.plan import Plan
 from systoflow.framework import Array
 from systoflow.framework.plain import GRAPH_KINDS, Codec, Kind
+from systoflow.passes.place import Placed
 
 VERSION = 1
 FRAME_BYTES = 1 << 20
@@ -40,7 +41,8 @@ _CODEC = Codec(
         Kind("affinity", Affinity, lambda affinity: [affinity.name], Affinity.__getitem__),
         Kind("offer", Offer, lambda offer: (offer.affinity, offer.cost), Offer),
         Kind("refusal", Refusal, lambda refusal: [refusal.reason], Refusal),
-        Kind("plan", Plan, lambda p: (dict(p.partitions), p.placed, dict(p.reasons)), Plan),
+        Kind("plan", Plan, lambda plan: (plan.partitions, plan.placed, plan.optimized), Plan),
+        Kind("placed", Placed, iter, Placed),
         Kind("placement", Placement, iter, Placement),
         Kind("timing", Timing, iter, Timing),
         Kind("record", SimpleNamespace, lambda r: [vars(r)], lambda d: SimpleNamespace(**d)),

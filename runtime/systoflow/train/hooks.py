@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from systoflow.summary import FileWriter
+from systoflow.summary import FileWriter, shared_writer
 from systoflow.train.checkpoint_file import PathLike
 from systoflow.train.coordinator import Coordinator
 from systoflow.train.hook import (
@@ -90,7 +90,7 @@ class CheckpointSaverHook(SessionRunHook):
 
 
 class _WritingHook(SessionRunHook):
-    """Writes for TensorBoard, to the writer that it is given or else to one of its own."""
+    """Writes for TensorBoard, to the writer that it is given or else to the folder's."""
 
     def __init__(
         self, schedule: Schedule, output_dir: PathLike | None, writer: FileWriter | None
@@ -103,11 +103,7 @@ class _WritingHook(SessionRunHook):
 
     def begin(self) -> None:
         required_global_step()
-        self._writer = self._given_writer or FileWriter(self._output_dir or ".")
-
-    def end(self, session: Session) -> None:
-        if self._given_writer is None:
-            self._writer.close()
+        self._writer = self._given_writer or shared_writer(self._output_dir or ".")
 
 
 class SummarySaverHook(_WritingHook):

@@ -70,25 +70,30 @@ class SyncReplicasOptimizer(Optimizer):
             raise ValueError("a SyncReplicasOptimizer makes one training op; make another for more")
         pairs = _with_gradients(list(grads_and_vars))
         graph = graph_for([global_step])
-        with graph.as_default(), name_scope(name, self.get_name()):
-            with colocate_with(global_step):
-                shared_name = f"{global_step.op.name}/{pairs[0][1].op.name}"
-                barrier = Barrier(shared_name, int(self._needed), int(self._workers))
-            queues = {variable: GradientQueue(dx, variable) for dx, variable in pairs}
-            ticket = barrier.ticket()
-            with control_dependencies([queue.put(ticket) for queue in queues.values()]):
-                arrived = barrier.arrive(ticket)
-            with control_dependencies([arrived]):
-                train = global_step.read_value()
+        with graph.as_default():
+            with name_scope(name, self.get_name()):
+                with colocate_with(global_step):
+                    shared_name = f"{global_step.op.name}/{pairs[0][1].op.name}"
+                    barrier = Barrier(shared_name, int(self._needed), int(self._workers))
+                queues = {variable: GradientQueue(dx, variable) for dx, variable in pairs}
+                ticket = barrier.ticket()
+                with control_dependencies([queue.put(ticket) for queue in queues.values()]):
+                    arrived = barrier.arrive(ticket)
+                with control_dependencies([arrived]):
+                    train = global_step.read_value()
             # What the caller's scope waits for, such as UPDATE_OPS, belongs to each worker's step.
             with control_dependencies(None):
-                self._build_chiefs_part(barrier, queues, global_step)
+                self._updater = _Updater(barrier, self._update_op(barrier, queues, global_step))
+                self.local_step_init_op = self.chief_init_op = barrier.join()
+                self.ready_for_local_init_op = report_uninitialized_variables(global_variables())
+                self._nothing = group()
         graph.add_to_collection(GraphKeys.TRAIN_OP, train)
         return train
 
-    def _build_chiefs_part(
+    def _update_op(
         self, barrier: Barrier, queues: dict[Variable, GradientQueue], global_step: Variable
-    ) -> None:
+    ) -> Operation:
+        """The chief's part in a step."""
         tickets = barrier.take()
         means = [(queue.mean(tickets), variable) for variable, queue in queues.items()]
         with control_dependencies([tickets]):
@@ -96,14 +101,10 @@ class SyncReplicasOptimizer(Optimizer):
         with contextlib.suppress(ValueError):
             global_step.graph.get_collection_ref(GraphKeys.TRAIN_OP).remove(update)
         with control_dependencies([update]):
-            release = barrier.release()
-        self._updater = _Updater(barrier, release)
-        self.local_step_init_op = self.chief_init_op = barrier.join()
-        self.ready_for_local_init_op = report_uninitialized_variables(global_variables())
-        self._nothing = group()
+            return barrier.release()
 
     def get_chief_queue_runner(self) -> _Updater:
-        """The threads that apply the updates, for a chief that does not use the hook."""
+        """What starts the threads that apply the updates, for a chief that does not use the hook."""
         if self._updater is None:
             raise ValueError("call minimize or apply_gradients first")
         return self._updater

@@ -1,0 +1,178 @@
+"""What backup workers gain, and how fast a parameter server is read beside TensorFlow's.
+
+    python bench/cluster.py --tensorflow PYTHON [--rounds 3] [--only backup|read]
+
+PYTHON is an interpreter that has TensorFlow; $TENSORFLOW_PYTHON names it too. Without one, the read
+has no ratio. Every task is a process of its own on loopback. TensorFlow's server listens on every
+interface, so it runs only in a network namespace that has no other (Linux's `unshare`). The two
+sides of a ratio take turns, and medians are shown. The exit status is 1 if one misses its target.
+"""
+
+import argparse
+import contextlib
+import importlib
+import json
+import os
+import socket
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+MODULES = {"systoflow": "systoflow", "tensorflow": "tensorflow.compat.v1"}
+READ_BYTES, READS = 16 << 20, 30
+WORK_SECONDS, SLOWDOWN, TRAINING_SECONDS = 0.02, 10, 4.0
+BACKUP_TARGET, READ_TARGET = 3.0, 2.0
+
+
+def read(tf: Any, target: str) -> float:
+    """Seconds from a variable on the parameter server to an array in the worker's process."""
+    data = np.random.default_rng(0).random(READ_BYTES // 4, np.float32)
+    source = tf.placeholder(tf.float32, data.shape)
+    with tf.device("/job:ps/task:0"):
+        variable = tf.Variable(source)
+    with tf.device("/job:worker/task:0"):
+        value = tf.identity(variable)
+    with tf.Session(target) as session:
+        session.run(variable.initializer, {source: data})
+        np.testing.assert_array_equal(session.run(value), data)
+        times = []
+        for _ in range(READS):
+            start = time.perf_counter()
+            session.run(value)
+            times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def train(tf: Any, target: str, needed: int) -> float:
+    """Steps a second. A sleep stands for most of a step's work, so tasks need no core each."""
+    task = tf.train.TFConfig.from_environment()
+    random = np.random.default_rng(task.task_id)
+    with tf.device(tf.train.replica_device_setter(cluster=task.cluster, worker_device=task.device)):
+        x = tf.placeholder(tf.float32, [32, 784])
+        loss = tf.reduce_mean(tf.square(tf.layers.dense(tf.layers.dense(x, 32, tf.nn.relu), 10)))
+        step = tf.train.get_or_create_global_step()
+        descent = tf.train.GradientDescentOptimizer(0.01)
+        optimizer = tf.train.SyncReplicasOptimizer(descent, needed, task.num_workers)
+        update = optimizer.minimize(loss, step)
+    work = WORK_SECONDS * (SLOWDOWN if task.task_id == task.num_workers - 1 else 1)
+    hooks = [optimizer.make_session_run_hook(task.is_chief)]
+    marks = []
+    with tf.train.MonitoredTrainingSession(target, task.is_chief, hooks=hooks) as session:
+        # The others go on until the chief stops. The first steps include start-up.
+        while not task.is_chief or len(marks) < 7 or marks[-1][0] < marks[5][0] + TRAINING_SECONDS:
+            time.sleep(work)
+            reached = session.run(update, {x: random.random((32, 784), np.float32)})
+            marks.append((time.perf_counter(), reached))
+    if not task.is_chief:
+        return 0.0
+    (start, first), (end, last) = marks[5], marks[-1]
+    return float((last - first) / (end - start))
+
+
+def run_task(framework: str, measurement: str) -> None:
+    if framework == "tensorflow" and [name for _, name in socket.if_nameindex()] != ["lo"]:
+        sys.exit("TensorFlow's server may run only where loopback is the only interface")
+    tf: Any = importlib.import_module(MODULES[framework])
+    tf.disable_v2_behavior()
+    config = json.loads(os.environ["TF_CONFIG"])
+    job, index = config["task"]["type"], config["task"]["index"]
+    server = tf.train.Server(tf.train.ClusterSpec(config["cluster"]), job, index)
+    if job == "worker":
+        is_read = measurement == "read"
+        figure = read(tf, server.target) if is_read else train(tf, server.target, int(measurement))
+        print(figure, flush=True)
+    sys.stdin.read()  # Ends when the benchmark does, however that ends.
+    os._exit(0)
+
+
+@contextlib.contextmanager
+def started(command: Sequence[str], workers: int) -> Iterator[list[subprocess.Popen[str]]]:
+    """A parameter server and then the workers, each with its TF_CONFIG."""
+    with contextlib.ExitStack() as stack:
+        sockets = [stack.enter_context(socket.socket()) for _ in range(workers + 1)]
+        for each in sockets:
+            each.bind(("127.0.0.1", 0))
+        ps, *others = [f"127.0.0.1:{each.getsockname()[1]}" for each in sockets]
+    with contextlib.ExitStack() as stack:
+        processes, pipe = [], subprocess.PIPE
+        for job, index in [("ps", 0), *(("worker", index) for index in range(workers))]:
+            cluster, task = {"ps": [ps], "worker": others}, {"type": job, "index": index}
+            config = json.dumps({"cluster": cluster, "task": task})
+            environment = {**os.environ, "TF_CONFIG": config, "TF_CPP_MIN_LOG_LEVEL": "3"}
+            process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment, text=True)
+            processes.append(stack.enter_context(process))
+            stack.callback(process.kill)
+        yield processes
+
+
+def in_cluster(framework: str, measurement: str) -> float:
+    """The first worker's figure."""
+    command = [sys.executable, __file__, "--task", framework, measurement]
+    with started(command, workers=1 if measurement == "read" else 3) as (_, chief, *_):
+        assert chief.stdout is not None
+        return float(chief.stdout.readline() or sys.exit(f"{framework} failed at {measurement}"))
+
+
+def tensorflow_read(python: str) -> float:
+    unshare = ["unshare", "-n" if os.geteuid() == 0 else "-rn"]
+    command = [*unshare, "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    done = subprocess.run(
+        [*command, python, __file__, "--confined"], capture_output=True, text=True
+    )
+    if done.returncode:
+        sys.exit(
+            f"TensorFlow could not be run in a loopback-only namespace:\n{done.stderr[-2000:]}"
+        )
+    return float(done.stdout)
+
+
+def report_backup(rounds: int) -> bool:
+    rates = [[in_cluster("systoflow", needed) for needed in "23"] for _ in range(rounds)]
+    backed_up, waiting = map(statistics.median, zip(*rates, strict=True))
+    print(
+        f"one of 3 workers {SLOWDOWN} times slower: 2-of-3 {backed_up:.1f} steps/s, 3-of-3 "
+        f"{waiting:.1f}: ratio {backed_up / waiting:.2f} (at least {BACKUP_TARGET:g})"
+    )
+    return bool(backed_up / waiting >= BACKUP_TARGET)
+
+
+def report_read(rounds: int, tensorflow: str | None) -> bool:
+    ours, theirs = [], []
+    for _ in range(rounds):
+        ours.append(in_cluster("systoflow", "read"))
+        theirs += [tensorflow_read(tensorflow)] if tensorflow else []
+    line = f"16 MB read from a parameter server: {statistics.median(ours) * 1e3:.1f} ms"
+    if not theirs:
+        print(f"{line} (give --tensorflow for a ratio)")
+        return True
+    ratio = statistics.median(ours) / statistics.median(theirs)
+    peer = f"TensorFlow {statistics.median(theirs) * 1e3:.1f}"
+    print(f"{line}, {peer}: ratio {ratio:.2f} (at most {READ_TARGET:g})")
+    return ratio <= READ_TARGET
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--tensorflow", metavar="PYTHON", default=os.getenv("TENSORFLOW_PYTHON"))
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", choices=["backup", "read"])
+    parser.add_argument("--task", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--confined", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.task:
+        run_task(*options.task)
+    if options.confined:
+        print(in_cluster("tensorflow", "read"))
+        return 0
+    met = options.only == "read" or report_backup(options.rounds)
+    met &= options.only == "backup" or report_read(options.rounds, options.tensorflow)
+    return 0 if met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
