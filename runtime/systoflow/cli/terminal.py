@@ -21,8 +21,10 @@ def plain(text: object) -> str:
 
 
 def shortened(name: str, width: int) -> str:
-    """`name` without its start if it is too long, as the names of layers differ most at the end."""
-    return name if len(name) <= width else "..." + name[3 - width :]
+    """`name` within `width`. In a layer's path, the part before the last says the most."""
+    if len(name) > width and name.count("/") > 1:
+        name = name.rpartition("/")[0] + "/…"
+    return name if len(name) <= width else "…" + name[1 - width :]
 
 
 def short_device(name: str) -> str:
@@ -92,7 +94,7 @@ def print_table(
     with console.capture() as captured:
         console.print(table)
     for line in captured.get().splitlines():
-        click.echo(line.rstrip())
+        click.echo(_encodable(line.rstrip()))
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -54,8 +55,10 @@ def layer_census(model: Model, metadata: RunMetadata) -> list[PlacedLayer]:
     for layer in model.layers:
         if nodes := placements.get(layer.name):
             main, counted = max(nodes, key=weight), sum(macs.get(node.node, 0) for node in nodes)
+            # The user knows the file's op, not the one that it was lowered to.
+            reason = main.reason and re.sub(rf"for {main.op}$", f"for {layer.op}", main.reason)
             total = layer.macs or counted
-            placed[layer.name] = PlacedLayer(layer.name, layer.op, main.device, main.reason, total)
+            placed[layer.name] = PlacedLayer(layer.name, layer.op, main.device, reason, total)
 
     operations = model.graph.get_operations()
     before, after = _upstream(operations, placed), _downstream(operations, placed)

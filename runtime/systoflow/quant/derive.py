@@ -90,6 +90,20 @@ def pool_rescale(attrs: Mapping[str, Any], count: int) -> Rescale:
     return Rescale(multipliers, undivided.shifts + extra, rounding, *output)
 
 
+def on_common_scale(
+    a: Quantization, b: Quantization, headroom: int
+) -> tuple[NDArray[np.int64], NDArray[np.int64], float]:
+    """Tables that bring two operands to one finer scale, as LiteRT does; and that scale."""
+    common = 2 * max(a.scale, b.scale)
+    table_a, table_b = (
+        Rescale.nearest(operand.scale / common, Rounding.TWICE).unclamped(
+            (INT8_VALUES - operand.zero_point) * headroom
+        )
+        for operand in (a, b)
+    )
+    return table_a, table_b, common / headroom
+
+
 def add_attrs(
     a: Quantization,
     b: Quantization,
@@ -102,18 +116,12 @@ def add_attrs(
 ) -> dict[str, Any]:
     """The attributes of a QuantizedAdd: LiteRT's steps for `TWICE`, otherwise the real sum's."""
     if rounding == Rounding.TWICE:
-        common = 2 * max(a.scale, b.scale)
-        table_a, table_b = (
-            Rescale.nearest(operand.scale / common, rounding).unclamped(
-                (INT8_VALUES - operand.zero_point) * _LITERT_ADD_HEADROOM
-            )
-            for operand in (a, b)
-        )
-        scale = common / (_LITERT_ADD_HEADROOM * output.scale)
+        table_a, table_b, common = on_common_scale(a, b, _LITERT_ADD_HEADROOM)
+        scale = common / output.scale
     else:
         steps = np.stack([a.reals(), b.reals()]) / output.scale
         scale = 2.0 ** (math.frexp(np.abs(steps).max())[1] - _TABLE_BITS)
-        table_a, table_b = np.rint(steps / scale)
+        table_a, table_b = np.rint(steps / scale).astype(np.int64)
     return {
         "table_a": table_a.astype(np.int32),
         "table_b": (-table_b if subtract else table_b).astype(np.int32),

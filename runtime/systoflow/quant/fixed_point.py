@@ -1,4 +1,4 @@
-"""Softmax in 32-bit fixed point, step for step as LiteRT's reference kernel defines it.
+"""Softmax and roots in 32-bit fixed point, step for step as LiteRT's reference kernels have them.
 
 A number with i integer bits is held as `value * 2**(31 - i)`, here in int64 arrays.
 """
@@ -69,6 +69,20 @@ def _reciprocal(fraction: Fixed) -> Fixed:
         error = _fixed(1, 2) - multiply(half, estimate)
         estimate = estimate + (multiply(estimate, error) << 2)
     return np.asarray(np.minimum(estimate << 1, _ALMOST_ONE))
+
+
+def inverse_square_root(value: int, fraction_bits: int) -> int:
+    """2**fraction_bits / sqrt(value) for a small positive `value`, by five Newton steps."""
+    if value == 1:
+        return 1 << fraction_bits
+    pairs = (31 - value.bit_length()) // 2 - 1  # Bit pairs that bring it to between 1/4 and 1.
+    half = value << 2 * pairs >> 2
+    root = np.asarray(_fixed(1, 3))
+    for _ in range(5):
+        cube = multiply(multiply(root, root), root) << 6
+        root = multiply(_fixed(1.5, 3), root) - multiply(half, cube) << 3
+    root = multiply(root, _fixed(math.sqrt(0.5)))
+    return int(multiply(root, 1, 42 - pairs - fraction_bits))
 
 
 def softmax(logits: NDArray[np.int8], table: NDArray[np.int32]) -> NDArray[np.int8]:

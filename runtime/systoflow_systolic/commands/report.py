@@ -101,8 +101,8 @@ def print_layers(report: Report, *, brief: bool = False) -> None:
             # A layer that starts before the last has ended would seem to pass 100%.
             use = f"{min(layer['macs'] / (cycles * pes), 1):.0%}" if layer["macs"] else ""
             row += [f"{round(cycles / samples):,}", use, _longest_wait(layer)]
-        elif report["estimated_cycles"] is not None and layer["reason"] is None:
-            row.append("fused")
+        else:
+            row.append("CPU" if layer["reason"] else "fused")
         rows.append(row)
     headings = ["layer", "op", "device", ">MACs"]
     if report["estimated_cycles"] is not None:

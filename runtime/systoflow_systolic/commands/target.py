@@ -69,6 +69,8 @@ class Target:
                 return dataclasses.replace(layer, reason="the back end is cpu")
             if layer.name in kept and not layer.is_offloaded:
                 return dataclasses.replace(layer, reason="--on-cpu keeps it there")
+            if "only when it is placed there" in (layer.reason or ""):
+                return dataclasses.replace(layer, reason="it is float, and the array runs int8")
             return layer
 
         return list(map(explained, layer_census(model, metadata)))

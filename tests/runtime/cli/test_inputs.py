@@ -231,6 +231,12 @@ def test_pictures_in_other_modes(picture, want, note):
     assert np.all(got == want) and note in notes
 
 
+def test_damaged_exif_data_does_not_lose_the_picture():
+    Image.new("RGB", (8, 6), "white").save("a.jpg", exif=b"Exif\0\0MM\7\0\0\0\0\x08")
+    [got], notes = read(("uint8", [1, 6, 8, 3]), "a.jpg")
+    assert np.all(got == 255) and "EXIF data is damaged" in notes
+
+
 def test_exif_rotation_and_resizing():
     exif = Image.Exif()
     exif[0x0112] = 6

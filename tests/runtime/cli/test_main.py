@@ -54,4 +54,4 @@ def test_a_table_fits_a_terminal_and_is_whole_in_a_pipe(capsys, monkeypatch):
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     print_table(*table, spare=["note"])
     [_, row] = capsys.readouterr().out.splitlines()
-    assert len(row) == 80 and row.startswith("...") and row.endswith("/conv  1,234,567")
+    assert len(row) == 80 and row.startswith("…") and row.endswith("model/…  1,234,567")

@@ -26,6 +26,7 @@ def test_ports_devices_reasons_and_share():
 def test_a_float_model_gets_the_command_that_mends_it():
     path = shared_path("models", "onnx", "encoder_float.onnx")
     text = systoflow("inspect", path).stdout
+    assert "it is float, and the array runs int8" in text
     assert "Nothing is offloaded" in text and f"systoflow quantize {path} --calibration" in text
     assert (
         "would run on the CPU" in systoflow("inspect", path, "--require-offload", status=1).stderr

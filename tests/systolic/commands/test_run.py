@@ -28,10 +28,10 @@ def test_report_and_outputs(small):
     wanted = {"format_version": 1, "backend": "rtl", "samples": 3, "pes": 256, "programs": 1}
     assert (wanted | {"macs": macs, "device_macs": macs}).items() <= report.items()
     assert report["simulation_seconds"] > 0 and report["estimated_cycles"] > 0
-    assert list(layers) == ["pad", "conv", "depthwise", "add", "pool", "mean", "flatten", "dense", "scores"]
+    assert " ".join(layers) == "pad conv depthwise add pool mean flatten dense scores"
     assert layers["conv"]["device"] == "/job:localhost/replica:0/task:0/device:SYSTOLIC:0"
     assert (layers["pad"]["merged_into"], layers["pad"]["cycles"]) == ("conv", None)
-    assert layers["conv"]["reason"] is None and "Softmax" in layers["scores"]["reason"]
+    assert layers["conv"]["reason"] is None and "for SOFTMAX" in layers["scores"]["reason"]
     assert f"{report['cycles'] // 3:,} a sample, counted by the RTL" in result.stdout
     assert result.stderr == "" or "systoflow:" in result.stderr  # Only a notice of the build.
 

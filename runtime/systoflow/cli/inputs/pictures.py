@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -26,10 +27,7 @@ def read_picture(
     note: Callable[[str], None],
 ) -> NDArray[np.uint8]:
     """The picture as (height, width, channels). A size that is None stays the picture's own."""
-    picture = _decode(path)
-    if picture.getexif().get(_EXIF_ORIENTATION, 1) != 1:
-        picture = ImageOps.exif_transpose(picture)
-        note("turned upright, as its EXIF data says")
+    picture = _upright(_decode(path), note)
     picture = _with_channels(picture, _MODES[channels], note)
     size = width or picture.width, height or picture.height
     if picture.size != size:
@@ -61,6 +59,18 @@ def _decode(path: Path) -> Image.Image:
         raise ValueError("it is not a PNG or JPEG picture") from error
     except (SyntaxError, EOFError) as error:
         raise ValueError(f"the picture is damaged: {error}") from error
+
+
+def _upright(picture: Image.Image, note: Callable[[str], None]) -> Image.Image:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            if picture.getexif().get(_EXIF_ORIENTATION, 1) == 1:
+                return picture
+            picture = ImageOps.exif_transpose(picture)
+        note("turned upright, as its EXIF data says")
+    except (SyntaxError, TypeError, struct.error):
+        note("left as it is stored, since its EXIF data is damaged")
+    return picture
 
 
 def _with_channels(picture: Image.Image, mode: str, note: Callable[[str], None]) -> Image.Image:

@@ -140,6 +140,10 @@ class Call:
     def is_quantized(self) -> bool:
         return self.outputs[0].type not in ("FLOAT32", "INT32", "INT64")
 
+    def refuse_quantized(self) -> None:
+        if self.is_quantized:
+            raise ValueError(f"it is not supported for {self.outputs[0].type}")
+
     @property
     def output(self) -> Quantization:
         return quantization_of(self.outputs[0])

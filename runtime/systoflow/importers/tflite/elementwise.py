@@ -1,11 +1,7 @@
-"""Converters for operators that work on each element, and for softmax.
-
-A quantised function of one tensor becomes a table, filled by the steps that LiteRT takes.
-"""
+"""Converters for element-wise arithmetic, piecewise linear activations, and conversions."""
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable
 
 import numpy as np
@@ -21,18 +17,16 @@ from systoflow.importers.tflite.call import (
     converts,
     looked_up,
 )
-from systoflow.ops.activations import SOFTMAX
 from systoflow.quant import integer
 from systoflow.quant.derive import (
     INT8_VALUES,
     activation_range,
     add_attrs,
-    round_away,
+    on_common_scale,
 )
-from systoflow.quant.fixed_point import multiply, shift_right, softmax_table
-from systoflow.quant.host_ops import DEQUANTIZE, FLIP_SIGN, QUANTIZE, QUANTIZED_SOFTMAX, REQUANTIZE
+from systoflow.quant.host_ops import DEQUANTIZE, FLIP_SIGN, QUANTIZE, REQUANTIZE
 from systoflow.quant.ops import QUANTIZED_ADD
-from systoflow.quant.rescale import MULTIPLIER_BITS, Rescale, Rounding
+from systoflow.quant.rescale import Rescale, Rounding
 
 _EVERY_INT8 = INT8_VALUES.astype(np.int8)
 _RELU_RANGES = {
@@ -93,6 +87,33 @@ def _mul(call: Call) -> Tensor:
     return call.activated(call[0].tensor * call[1].tensor)
 
 
+@converts("DIV")
+def _div(call: Call) -> Tensor:
+    if call.outputs[0].type != "FLOAT32":
+        raise ValueError("it is supported for float32 only")
+    return call.activated(call[0].tensor / call[1].tensor)
+
+
+@converts("SQUARED_DIFFERENCE")
+def _squared_difference(call: Call) -> Tensor:
+    if not call.is_quantized:
+        return tf.square(call[0].tensor - call[1].tensor)
+    table_a, table_b, scale = on_common_scale(call[0].quantization, call[1].quantization, 2**7)
+    a, b = (
+        tf.gather(table.astype(np.int32), tf.cast(call[i].tensor, tf.int32) + 128)
+        for i, table in enumerate((table_a, table_b))
+    )
+    rescale = Rescale.nearest(scale**2 / call.output.scale, Rounding.TWICE, call.output.zero_point)
+    return REQUANTIZE(tf.square(a - b), **rescale.attrs())
+
+
+@converts("ABS")
+def _abs(call: Call) -> Tensor:
+    if not call.is_quantized:
+        return tf.abs(call[0].tensor)
+    return looked_up(call[0].tensor, np.maximum(_requantized(call), _requantized(call, -1)))
+
+
 @converts("MAXIMUM", "MINIMUM")
 def _extreme(call: Call) -> Tensor:
     a, b, is_max = call[0], call[1], call.op == "MAXIMUM"
@@ -124,66 +145,6 @@ def _prelu(call: Call) -> Tensor:
         return tf.where(x.tensor >= 0, x.tensor, x.tensor * alpha.tensor)
     above = looked_up(x.tensor, _requantized(call))
     return tf.where(x.tensor >= x.quantization.zero_point, above, _product(call, x, alpha))
-
-
-def _in_c(name: str, values: Array) -> Array:
-    """A float32 function as the C library has it. NumPy's last bit can differ, and tip a tie."""
-    try:
-        function = ctypes.CDLL(None)[f"{name}f"]
-    except (AttributeError, OSError, TypeError):  # Not every system offers it this way.
-        return np.asarray(getattr(np, name)(values.astype(np.float64)), np.float32)
-    function.argtypes, function.restype = [ctypes.c_float], ctypes.c_float
-    return np.array([function(value) for value in values], np.float32)
-
-
-@converts("LOGISTIC", "TANH")
-def _squash(call: Call) -> Tensor:
-    if not call.is_quantized:
-        return (tf.tanh if call.op == "TANH" else tf.sigmoid)(call[0].tensor)
-    x = call[0].quantization.reals().astype(np.float32)
-    y = _in_c("tanh", x) if call.op == "TANH" else 1 / (1 + _in_c("exp", -x))
-    steps = round_away(y * (1 / np.float32(call.output.scale)))
-    return looked_up(call[0].tensor, np.nan_to_num(steps) + call.output.zero_point)
-
-
-def _int16_multiplier(scale: float) -> tuple[int, int]:
-    """`scale` as a 15-bit fraction and a power of two. Here LiteRT starts from a float32."""
-    rescale = Rescale.nearest(np.float32(scale), Rounding.TWICE)
-    fraction = min(int(rescale.multipliers[0]) + 2**15 >> 16, 2**15 - 1)
-    return fraction, MULTIPLIER_BITS - int(rescale.shifts[0])
-
-
-@converts("HARD_SWISH")
-def _hard_swish(call: Call) -> Tensor:
-    """x times a gate that rises from 0 at -3 to 1 at 3, both in 16-bit fixed point."""
-    if not call.is_quantized:
-        return call[0].tensor * clipped(call[0].tensor + 3, 0, 6) / 6
-    fine = (INT8_VALUES - call[0].quantization.zero_point) << 7
-    fine_scale = call[0].quantization.scale / 128
-
-    def doubled(values: Array, times: int) -> Array:
-        return np.asarray((values << times).clip(-(2**15), 2**15 - 1))
-
-    fraction, exponent = _int16_multiplier(fine_scale * 2**15 / 3)
-    gate = multiply(doubled(fine, max(exponent - 1, 0)), fraction, 15)
-    gate = doubled(gate, 1) if exponent > 0 else shift_right(gate, -exponent)
-    gate = gate + 2**15 >> 1
-
-    fraction, exponent = _int16_multiplier(fine_scale / call.output.scale)
-    if exponent > 0:
-        raise ValueError("its output's scale is over 128 times finer than its input's")
-    gated = np.trunc(gate * multiply(fine, fraction, 15) / 2**15).astype(np.int64)
-    return looked_up(call[0].tensor, shift_right(gated, -exponent) + call.output.zero_point)
-
-
-@converts("SOFTMAX")
-def _softmax(call: Call) -> Tensor:
-    x, beta = call[0], call.option("Beta")
-    if not call.is_quantized:
-        return SOFTMAX(x.tensor if beta == 1 else x.tensor * beta, axis=-1)
-    if call.output.zero_point != -128 or abs(call.output.scale * 256 - 1) > 0.01:
-        raise ValueError("its output must have scale 1/256, and start at the real value 0")
-    return QUANTIZED_SOFTMAX(x.tensor, table=softmax_table(beta * x.quantization.scale))
 
 
 @converts("QUANTIZE")

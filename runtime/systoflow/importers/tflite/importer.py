@@ -11,7 +11,15 @@ import numpy as np
 from systoflow.framework import Graph, Tensor, constant, identity, placeholder
 from systoflow.framework.names import NameTable
 from systoflow.importers.model import Layer, Model, ModelError, Port, check_size
-from systoflow.importers.tflite import elementwise, layers, movement, reader, resizing  # noqa: F401
+from systoflow.importers.tflite import (  # noqa: F401  # Each registers its converters.
+    elementwise,
+    functions,
+    layers,
+    movement,
+    reader,
+    reductions,
+    resizing,
+)
 from systoflow.importers.tflite.call import (
     CONVERTERS,
     Call,
@@ -39,7 +47,7 @@ def import_tflite(path: Path) -> Model:
         )
     if not file.outputs:
         raise ModelError("it has no outputs")
-    graph = Graph()
+    graph = Graph(free_names=True)
     with graph.as_default(), np.errstate(all="ignore"):
         importer = _Importer(file, graph)
         input_names, output_names = NameTable(), NameTable()

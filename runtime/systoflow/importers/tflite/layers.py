@@ -1,8 +1,7 @@
-"""Converters for the operators that sum: convolutions, dense layers, pools and means."""
+"""Converters for convolutions, dense layers and pools."""
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -23,8 +22,6 @@ from systoflow.quant.ops import (
     QUANTIZED_MATMUL,
 )
 from systoflow.quant.rescale import Rescale, Rounding
-
-_WHOLE_IMAGE: dict[str, Any] = {"strides": (1, 1), "dilations": (1, 1), "padding": "VALID"}
 
 
 def _arranged(weights: Value, *order: int) -> Tensor:
@@ -89,7 +86,9 @@ def _convolution(
     scales = _scales(call, x, weights)
     rescale = Rescale.nearest(scales, Rounding.TWICE, call.output.zero_point, *call.clamp())
     attrs = _zero_points(x, weights) | window | rescale.attrs()
-    return QUANTIZED_CONV2D(x.tensor, filters, _bias(bias, filters.shape[3] or 0), **attrs)
+    return QUANTIZED_CONV2D(
+        x.tensor, filters, _bias(bias, filters.shape.as_list()[3] or 0), **attrs
+    )
 
 
 @converts("CONV_2D", "DEPTHWISE_CONV_2D")
@@ -202,53 +201,3 @@ def _average_pool(call: Call) -> Tensor:
         low=low,
         high=high,
     )
-
-
-def _reduced_axes(call: Call) -> list[int]:
-    rank, axes = len(call[0].shape), call[1].integers()
-    if not all(-rank <= axis < rank for axis in axes):
-        raise ValueError(f"its axes {axes} are not among the {rank} of its input")
-    return sorted({axis % rank for axis in axes})
-
-
-@converts("MEAN")
-def _mean(call: Call) -> Tensor:
-    x, axes, keep = call[0], _reduced_axes(call), call.option("KeepDims", False)
-    if not call.is_quantized:
-        return tf.reduce_mean(x.tensor, axes, keepdims=keep)
-    image, others = x.tensor, [axis for axis in range(len(x.shape)) if axis not in axes]
-    if (len(x.shape), axes) != (4, [1, 2]):
-        # Any other mean is one over the height, once the reduced axes stand together.
-        before = [axis for axis in others if axes and axis < axes[0]]
-        parts: list[list[int]] = [before, axes, [], others[len(before) :]]
-        if (order := [axis for part in parts for axis in part]) != sorted(order):
-            image = tf.transpose(image, order)
-        image = tf.reshape(image, [math.prod(x.sizes(*part)) for part in parts])
-    means = QUANTIZED_AVG_POOL(
-        image,
-        ksize=None,
-        **_WHOLE_IMAGE,
-        count_padding=False,
-        input_zero_point=x.quantization.zero_point,
-        scale=x.quantization.scale / call.output.scale,
-        rounding=Rounding.TWICE.value,
-        output_zero_point=call.output.zero_point,
-        low=-128,
-        high=127,
-    )
-    shape = x.sizes(*others)
-    for axis in axes if keep else ():
-        shape.insert(axis, 1)
-    return tf.reshape(means, shape)
-
-
-@converts("REDUCE_MAX", "REDUCE_MIN")
-def _extreme(call: Call) -> Tensor:
-    reduce = tf.reduce_max if call.op == "REDUCE_MAX" else tf.reduce_min
-    return reduce(call[0].tensor, _reduced_axes(call), keepdims=call.option("KeepDims", False))
-
-
-@converts("ARG_MAX")
-def _arg_max(call: Call) -> Tensor:
-    [axis] = _reduced_axes(call)
-    return tf.argmax(call[0].tensor, axis, output_type=call.outputs[0].dtype)

@@ -135,10 +135,29 @@ def _gather(call: Call) -> Tensor:
     return tf.gather(call[0].tensor, call[1].tensor, axis=axis)
 
 
+@converts("TILE", "BROADCAST_TO")
+def _repeat(call: Call) -> Tensor:
+    return (tf.tile if call.op == "TILE" else tf.broadcast_to)(call[0].tensor, call[1].integers())
+
+
+@converts("FILL")
+def _fill(call: Call) -> Tensor:
+    return tf.fill(call[0].integers(), call[1].tensor)
+
+
+def _pairs(sizes: Value) -> list[tuple[int, int]]:
+    return list(zip(sizes.integers()[::2], sizes.integers()[1::2], strict=True))
+
+
+@converts("MIRROR_PAD")
+def _mirror_pad(call: Call) -> Tensor:
+    mode = "SYMMETRIC" if call.option("Mode", 0) else "REFLECT"
+    return tf.pad(call[0].tensor, _pairs(call[1]), mode)
+
+
 @converts("PAD", "PADV2")
 def _pad(call: Call) -> Tensor:
-    x, sizes, given = call[0], call[1].integers(), call.optional(2)
-    pads = list(zip(sizes[::2], sizes[1::2], strict=True))
+    x, pads, given = call[0], _pairs(call[1]), call.optional(2)
     zero = call.output.zero_point if call.is_quantized else 0
     value = zero if given is None else given.constant.item()
     if call.is_quantized and len(pads) == 4 and pads[0] == pads[3] == (0, 0):
@@ -159,3 +178,35 @@ def _regroup_blocks(call: Call) -> Tensor:
         blocks = [batch, height // block, block, width // block, block, channels]
         shape = [batch, height // block, width // block, -1]
     return tf.reshape(tf.transpose(tf.reshape(x.tensor, blocks), [0, 1, 3, 2, 4, 5]), shape)
+
+
+def _blocks(call: Call) -> tuple[list[int], list[tuple[int, int]]]:
+    """The block's size on each spatial axis, and the pads or crops of every axis."""
+    blocks = call[1].integers()
+    if len(blocks) != len(call[0].shape) - 2 or min(blocks, default=0) < 1:
+        raise ValueError(f"blocks of {blocks} do not go with an input of {list(call[0].shape)}")
+    return blocks, [(0, 0), *_pairs(call[2]), (0, 0)]
+
+
+@converts("SPACE_TO_BATCH_ND")
+def _space_to_batch(call: Call) -> Tensor:
+    blocks, pads = _blocks(call)
+    zero = call.output.zero_point if call.is_quantized else 0
+    padded = Value(call[0].record, tf.pad(call[0].tensor, pads, constant_values=zero))
+    batch, *image, channels = padded.sizes(*range(len(pads)))
+    counts = [size // block for size, block in zip(image, blocks, strict=True)]
+    interleaved = itertools.chain(*zip(counts, blocks, strict=True))
+    split, last = tf.reshape(padded.tensor, [batch, *interleaved, channels]), 2 * len(blocks) + 1
+    order = [*range(2, last, 2), 0, *range(1, last, 2), last]
+    return tf.reshape(tf.transpose(split, order), [-1, *counts, channels])
+
+
+@converts("BATCH_TO_SPACE_ND")
+def _batch_to_space(call: Call) -> Tensor:
+    blocks, crops = _blocks(call)
+    _, *counts, channels = call[0].sizes(*range(len(crops)))
+    split, rank = tf.reshape(call[0].tensor, [*blocks, -1, *counts, channels]), len(blocks)
+    order = [rank, *itertools.chain(*((rank + 1 + i, i) for i in range(rank))), 2 * rank + 1]
+    image = [count * block for count, block in zip(counts, blocks, strict=True)]
+    whole = tf.reshape(tf.transpose(split, order), [-1, *image, channels])
+    return whole[tuple(slice(before, -after or None) for before, after in crops)]

@@ -130,7 +130,8 @@ def test_cast_of_pixels(cases):
 
 
 @pytest.mark.parametrize(
-    "op", ["RELU", "LEAKY_RELU", "PRELU", "QUANTIZE", "MUL", "ADD", "MEAN", "BATCH_MATMUL"]
+    "op",
+    ["RELU", "LEAKY_RELU", "PRELU", "QUANTIZE", "MUL", "ADD", "MEAN", "SUM", "ABS", "BATCH_MATMUL"],
 )
 def test_scales_within_a_float_s_last_bit_of_ties(cases, op):
     # Here it shows whether LiteRT works out the multiplier in single or in double precision.
@@ -140,12 +141,55 @@ def test_scales_within_a_float_s_last_bit_of_ties(cases, op):
         factor = 1 if other is grid else other[1]
         output = case.tensor(*case.exact_grid(grid[1] * factor * 6 / 5, 0))
         inputs, options = [case.fed([256, 1], grid, np.arange(256).astype("i1")[:, None])], {}
-        if op == "MEAN":
+        if op in ("MEAN", "SUM"):
             inputs.append(case.constant([1]))
         elif op == "LEAKY_RELU":
             options = {"alpha": 0.6}
-        elif op not in ("RELU", "QUANTIZE"):
+        elif op not in ("RELU", "QUANTIZE", "ABS"):
             inputs.append(case.fed([1, 1], other, np.int8([[1]])))
         table = {"MEAN": "Reducer", "BATCH_MATMUL": "BatchMatMul", "LEAKY_RELU": "LeakyRelu"}
-        case.op(op, inputs, output, (table | {"MUL": "Mul", "ADD": "Add"}).get(op), **options)
+        case.op(
+            op,
+            inputs,
+            output,
+            (table | {"SUM": "Reducer", "MUL": "Mul", "ADD": "Add"}).get(op),
+            **options,
+        )
+        case.check()
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+@pytest.mark.parametrize(
+    ("op", "options"), [("ABS", {}), ("EXP", {}), ("GELU", {}), ("GELU", {"approximate": True})]
+)
+def test_other_functions(cases, dtype, op, options):
+    for case in cases(dtype, 6):
+        x, output = case.every_value(case.grid(0.02)), case.tensor(*case.grid(0.02))
+        case.op(op, [x], output, op.title(), **options)
+        case.check()
+
+
+def test_rsqrt(cases):
+    for case in cases("int8", 20):
+        x, output = case.every_value(case.grid(0.02, -128)), case.grid(0.02, -128)
+        case.op("RSQRT", [x], case.tensor(*output))
+        case.check()
+
+
+@pytest.mark.parametrize("op", ["NEG", "SQRT", "RSQRT", "SQUARE", "DIV", "REDUCE_PROD"])
+def test_float_functions(cases, op):
+    [case] = cases("float32", 1)
+    inputs = [case.fed([2, 2], value=np.float32([[0.5, 2], [3, 9]]))]
+    inputs += {"DIV": [case.constant(np.float32(3))], "REDUCE_PROD": [case.constant([1])]}.get(
+        op, []
+    )
+    case.op(op, inputs, case.tensor("float32"), "Reducer" if op == "REDUCE_PROD" else None)
+    case.check()
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+def test_squared_difference(cases, dtype):
+    for case in cases(dtype, 4):
+        inputs = [case.fed([100, 1]), case.fed([1, 100])]
+        case.op("SQUARED_DIFFERENCE", inputs, case.tensor(*case.grid(0.5, -128)))
         case.check()

@@ -133,12 +133,13 @@ def test_pool(cases, dtype, op):
 
 @every_type
 @pytest.mark.parametrize("axes", [[1, 2], [-1], [1], [0, 2], [2, 1, 2], [0, 1, 2, 3]])
-def test_mean(cases, dtype, axes):
+@pytest.mark.parametrize("op", ["MEAN", "SUM"])
+def test_mean_and_sum(cases, dtype, axes, op):
     for seed, case in enumerate(cases(dtype, 4)):
         grid = case.grid()
         inputs = [case.fed([2, 3, 4, 50], grid), case.constant(axes)]
-        output = case.tensor(*(grid if seed < 2 else case.grid(0.03)))
-        case.op("MEAN", inputs, output, "Reducer", keepDims=seed % 2)
+        output = case.tensor(*(grid if seed < 2 else case.grid(0.03 if op == "MEAN" else 1)))
+        case.op(op, inputs, output, "Reducer", keepDims=seed % 2)
         case.check()
 
 

@@ -23,6 +23,11 @@ ARRANGEMENTS = [
     ("STRIDED_SLICE", [[0, 0], [0, 1], [1, 1]], "StridedSlice", {"newAxisMask": 1, "beginMask": 2}),
     ("GATHER", [[[3, 0], [1, 1]]], "Gather", {"axis": 2}),
     ("PAD", [[[0, 0], [1, 2], [0, 3], [2, 0]]], None, {}),
+    ("MIRROR_PAD", [[[0, 0], [1, 2], [0, 3], [2, 0]]], "MirrorPad", {"mode": 0}),
+    ("MIRROR_PAD", [[[1, 0], [1, 2], [0, 3], [0, 0]]], "MirrorPad", {"mode": 1}),
+    ("TILE", [[2, 1, 3, 1]], None, {}),
+    ("BROADCAST_TO", [[3, 4, 6, 8]], None, {}),
+    ("SPACE_TO_BATCH_ND", [[2, 3], [[0, 2], [1, 2]]], None, {}),
     ("DEPTH_TO_SPACE", [], "DepthToSpace", {"blockSize": 2}),
     ("SPACE_TO_DEPTH", [], "SpaceToDepth", {"blockSize": 2}),
 ]
@@ -35,6 +40,22 @@ def test_arrangement(cases, dtype, op, constants, options, fields):
     grid = case.grid()
     inputs = [case.fed([1, 4, 6, 8], grid), *map(case.constant, constants)]
     case.op(op, inputs, case.tensor(*grid), options, **fields)
+    case.check()
+
+
+@every_type
+@pytest.mark.parametrize(("shape", "blocks"), [([12, 2, 3, 4], [2, 3]), ([6, 5, 4], [3])])
+def test_batch_to_space(cases, dtype, shape, blocks):
+    [case] = cases(dtype, 1)
+    grid, crops = case.grid(), [[1, 0], [0, 2]][: len(blocks)]
+    inputs = [case.fed(shape, grid), case.constant(blocks), case.constant(crops)]
+    case.op("BATCH_TO_SPACE_ND", inputs, case.tensor(*grid))
+    case.check()
+
+
+def test_fill(cases):
+    [case] = cases("float32", 1)
+    case.op("FILL", [case.constant([2, 3]), case.fed([])], case.tensor("float32"))
     case.check()
 
 
