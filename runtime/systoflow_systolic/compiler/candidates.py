@@ -15,8 +15,9 @@ from systoflow_systolic.compiler.tiling import Piece, Tiling, line_step, loops_f
 
 _LIMITS = {field.name: (1 << field.width) - 1 for field in bit_fields(Matrix)}
 _MAX_REACH = 1 << 20  # Keeps coordinates, padding included, well inside their signed fields.
-_SHORTLIST = 5  # Shapes of band that the planner gets to choose from.
+_SHORTLIST = 6  # Shapes of band that the planner gets to choose from.
 _CONTENTION = 0.02  # The share of the other engines' work that fails to hide behind the slowest.
+_STRETCH = 0.1  # How much longer a stage may run, to let the next one load early.
 
 
 class Task(NamedTuple):
@@ -57,6 +58,8 @@ class Candidate(NamedTuple):
     bands: int
     job: float
     """Cycles from one job to the next."""
+    spare_bus: float
+    """Cycles that it leaves to the next stage's loads."""
     lag: float
     """From a job's last input to the arrival of the token that says it is stored."""
     footprint: int
@@ -76,9 +79,11 @@ class Appraiser:
 
     def shortlist(self) -> list[list[Candidate]]:
         """The cheapest shapes of band, each with several ways to cut its sum into pieces."""
-        best: dict[int, Candidate] = {}
+        best: dict[int, Candidate] = {}  # One for every half doubling of the number of bands.
         for candidate in sorted(map(self._appraise, self._tilings()), key=lambda c: c.cycles):
-            best.setdefault(candidate.bands, candidate)
+            best.setdefault(
+                round(2 * math.log2(candidate.bands / self._geometry.images)), candidate
+            )
         cheapest = list(best.values())[:_SHORTLIST]
         return [[first, *map(self._appraise, self._cuts(first.tiling))] for first in cheapest]
 
@@ -174,8 +179,9 @@ class Appraiser:
         busy = total.matrix + exposed, total.load * loads, sink.drain, sink.store, bus
         job = max(busy) + _CONTENTION * (sum(busy) - max(busy))
         bands = geometry.images * down * across
-        cycles = bands * len(geometry.spans) * job
-        return Candidate(tiling, cycles, bands, job, sink.lag, footprint, pieces)
+        jobs = bands * len(geometry.spans)
+        spare_bus = jobs * ((1 + _STRETCH) * max(busy) - bus)
+        return Candidate(tiling, jobs * job, bands, job, spare_bus, sink.lag, footprint, pieces)
 
     def _piece_cost(self, tiling: Tiling, piece: Piece, lines: float, pixels: float) -> PieceCost:
         geometry, config = self._geometry, self._config

@@ -27,6 +27,7 @@ from systoflow_systolic.compiler.meter import Meter
 Counters = dict[Register, int]
 
 _LOADS = Queue.LOAD, Queue.OPERANDS, Queue.WEIGHTS
+_WRITE_CLAIM = 2  # Writes take turns with all reads together, and two kinds often compete.
 _WAITS = Register.WAIT_INPUT, Register.WAIT_WEIGHTS, Register.WAIT_DRAIN
 
 
@@ -61,7 +62,7 @@ class _Core:
         self._queues, self._config, self._memory = queues, config, memory
         self._simulation = Simulation()
         self._tokens = {token: Pool() for token in TOKEN_ROUTES}
-        self._code = Pool(capacity=len(Queue) * QUEUE_BYTES / 2)
+        self._code = Pool(capacity=len(Queue) * QUEUE_BYTES)
         self._weights = Pool(capacity=config.weight_vectors)
         self._operands = Pool(capacity=config.staging_vectors)
         self._results = Pool(capacity=config.staging_vectors)
@@ -131,14 +132,17 @@ class _Core:
             self._loads_end = self._simulation.now
 
     def _start_cycles(self, queue: Queue) -> float:
-        """All queues fetch at once, and those first in order go first. Loads then wait for data."""
+        """All queues fill up at once, the first in order first. Data comes after all that."""
         latency = timing.read_latency(self._memory)
-        earlier = (
-            min(len(self._queues[other]), QUEUE_BYTES // FORMATS[other].BYTES)
-            for other in Queue
-            if other < queue
-        )
-        return sum(earlier) * timing.FETCH_CYCLES + latency * (2 if queue in _LOADS else 1)
+        held = {
+            other: min(len(self._queues[other]), QUEUE_BYTES // form.BYTES)
+            for other, form in FORMATS.items()
+        }
+        start = latency + timing.FETCH_CYCLES * sum(held[other] for other in Queue if other < queue)
+        if queue not in _LOADS:
+            return start
+        vectors = sum(held[other] * FORMATS[other].BYTES for other in Queue) / self._config.cols
+        return latency + max(start, timing.bus_cycles(vectors, self._config, self._memory))
 
     def _token_delay(self, giver: Queue) -> float:
         """Requests follow each other with no gap, so a read's latency shows only after a token."""
@@ -196,7 +200,7 @@ class _Core:
                 _flows((self._results, -vectors)),
                 timing.drain_latency(False) + bus / bursts,
             )
-        work = Work(timing.write_cycles(vectors, bursts, config, memory), bus, flows)
+        work = Work(timing.write_cycles(vectors, bursts, config, memory), bus, flows, _WRITE_CLAIM)
         yield meter.work(work, bus + bursts * latency, latency, vectors * config.beats_per_vector)
         self._answered = self._simulation.now + lag + latency
 

@@ -33,6 +33,8 @@ class Work:
     bus_cycles: float = 0.0
     flows: tuple[tuple[Pool, float], ...] = ()
     """How much it adds to each pool in all; negative if it draws."""
+    claim: float = 1.0
+    """How many shares of a crowded bus it may have."""
     done: float = 0.0
     """From 0 to 1."""
     moving: float = 0.0
@@ -132,8 +134,8 @@ def _speeds(works: list[Work]) -> list[float]:
     if sum(speed * work.bus_cycles for work, speed in zip(works, speeds, strict=True)) <= 1:
         return speeds
 
-    # Each user of the bus gets up to an equal share. This is its speed if that share were 1.
-    scales = [1 / work.bus_cycles if work.bus_cycles else 1 / _EPSILON for work in works]
+    # Each user of the bus gets no more than its shares. This is its speed if a share were 1.
+    scales = [work.claim / (work.bus_cycles or _EPSILON) for work in works]
     _tighten(scales, ties)
     users = [(speeds[i] / scales[i], i) for i, w in enumerate(works) if speeds[i] and w.bus_cycles]
     spare, slope = 1.0, sum(scales[index] * works[index].bus_cycles for _, index in users)

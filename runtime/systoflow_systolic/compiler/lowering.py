@@ -75,7 +75,7 @@ class _Lowering:
         target = self._storage.reserve(operation.layer.output, operation.layer)
         if (epilogue := operation.epilogue) is None:
             return Sink(target)
-        operand = epilogue.operand and self._view(epilogue.operand)
+        operand = self._view(epilogue.operand) if epilogue.operand else None
         return Sink(target, layouts.tables(epilogue, self._cols), operand)
 
     def _view(self, tensor: Tensor) -> View:
@@ -85,8 +85,6 @@ class _Lowering:
             sizes = root.pixels * root.channels, root.channels, tensor.channels, self._cols
             stages = list(relayout.reshape(self._view(root), view, *sizes))
             self.done.append(LoweredLayer(self._network.shaper(tensor), stages))
-        if view.depth != 1:
-            raise ValueError("no layer can read int32 sums")
         return view
 
     def _copy(self, tensor: Tensor, sink: Sink) -> Stage:
@@ -188,8 +186,8 @@ class _Lowering:
             sent = self._storage.host_value(layer.weights)
             values = [sent.then(itemgetter((*place, np.newaxis, np.newaxis))) for place in places]
         return [
-            Filters(matrix, zeros and zeros.then(itemgetter((*place, 0))))
-            for matrix, place in zip(values, places, strict=True)
+            Filters(values[index], zeros and zeros.then(itemgetter((*place, 0))))
+            for index, place in enumerate(places)
         ]
 
     def _weight_zeros(self, layer: Product, shape: tuple[int, ...]) -> HostValue | None:
@@ -201,8 +199,8 @@ class _Lowering:
     def _product(
         self, layer: Product, geometry: Geometry, source: View, sink: Sink, filters: Filters
     ) -> Stage:
-        rescaling = layer.rescale and layouts.rescaling(layer.rescale, layer.bias, self._cols)
-        zero = layer.input_zero
+        rescale, zero = layer.rescale, layer.input_zero
+        rescaling = layouts.rescaling(rescale, layer.bias, self._cols) if rescale else None
         zero_point = self._storage.host_value(zero) if isinstance(zero, Tensor) else int(zero)
         return Stage(geometry, source, sink, rescaling, zero_point, filters)
 

@@ -1,6 +1,6 @@
 """Counts one queue's simulated time and traffic under the names of the RTL's counters."""
 
-from collections import Counter
+from collections import defaultdict
 from typing import NamedTuple
 
 from systoflow_hw.registers import Register
@@ -28,7 +28,7 @@ class Meter:
     ) -> None:
         self._simulation = simulation
         self._busy, self._stalled, self._traffic = busy, stalled, traffic
-        self._counts: dict[Register, float] = Counter()
+        self._counts: dict[Register, float] = defaultdict(float)
         self._step: _Step | None = None
 
     def wait(self, pool: Pool, amount: float = 1, cause: Register | None = None) -> Take:

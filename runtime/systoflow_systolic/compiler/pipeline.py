@@ -10,7 +10,7 @@ from systoflow_systolic.compiler.checker import check
 from systoflow_systolic.compiler.codegen import CodeGenerator
 from systoflow_systolic.compiler.estimator import Estimate, estimate_queues
 from systoflow_systolic.compiler.fusion import Network
-from systoflow_systolic.compiler.layers import Layer, Tensor
+from systoflow_systolic.compiler.layers import Layer, Product, Reshape, Tensor
 from systoflow_systolic.compiler.linker import link
 from systoflow_systolic.compiler.lowering import lower
 from systoflow_systolic.compiler.memory import Buffer
@@ -80,12 +80,17 @@ def _schedule(
 def _validate(
     layers: Sequence[Layer], inputs: Sequence[Tensor], outputs: Sequence[Tensor], config: Config
 ) -> None:
-    known = set(inputs)
+    known, int32 = set(inputs), set[Tensor]()
     for layer in layers:
         if reason := why_not(layer, config):
             raise ValueError(f"the core cannot run {layer.name}: {reason}")
         if not known.issuperset(layer.inputs):
             raise ValueError(f"{layer.name} reads what is no input, and no earlier layer's output")
+        reads_int32 = not int32.isdisjoint(layer.inputs)
+        if reads_int32 and not isinstance(layer, Reshape):
+            raise ValueError(f"{layer.name} reads int32 sums, which can only leave the program")
+        if reads_int32 or (isinstance(layer, Product) and layer.rescale is None):
+            int32.add(layer.output)
         known.add(layer.output)
     if not known.issuperset(outputs):
         raise ValueError("an output of the program is no input, and no layer's output")

@@ -104,7 +104,7 @@ def _wait(
     """How long the array idles for input that is yet to be stored, or to be loaded."""
     earliest = 0.0
     if producer and producer.candidate.footprint + candidate.footprint <= config.activation_bytes:
-        earliest = -producer.candidate.cycles
+        earliest = -producer.candidate.spare_bus
     jobs, worst = len(geometry.spans), 0.0
     first_block = candidate.pieces[0][0].blocks(config.cols).start
     for band, pixel in _critical_bands(geometry, candidate, producer):
