@@ -27,7 +27,7 @@ from systoflow.extend import (
     register_device,
 )
 
-KERNELS = {"MatMul": np.matmul, "Add": np.add, "Relu": lambda x: np.maximum(x, 0)}
+KERNELS: dict[str, Any] = {"MatMul": np.matmul, "Add": np.add, "Relu": lambda x: x.clip(min=0)}
 
 
 class HalfDevice(Device):

@@ -43,7 +43,7 @@ def cond(
     """
     if not (callable(true_fn) and callable(false_fn)):
         raise TypeError(f"cond needs two functions, got {true_fn!r:.60} and {false_fn!r:.60}")
-    unwrap = (lambda result: result) if strict else _unwrapped
+    unwrap: Callable[[Any], Any] = (lambda result: result) if strict else _unwrapped
     if graph_for([pred]).is_eager:
         return unwrap(true_fn() if _predicate(pred, "cond") else false_fn())
     if isinstance(pred, bool):

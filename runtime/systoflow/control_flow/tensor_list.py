@@ -10,6 +10,7 @@ import numpy as np
 from systoflow.framework import (
     Array,
     DType,
+    OpDef,
     Operation,
     Shape,
     Spec,
@@ -165,10 +166,10 @@ LIST_GET = define_op(
 LIST_GATHER = define_op("ListGather", infer=_gather_spec, cpu=_gather, gradient=_gather_gradient)
 
 # The rest serve gradients: a gap reads as zeros shaped like the last input, and repeats add up.
-LIST_GET_LIKE = define_op(
+LIST_GET_LIKE: OpDef = define_op(
     "ListGetLike", infer=lambda items, index, like: like, cpu=_get_like, gradient=_get_gradient
 )
-LIST_GATHER_LIKE = define_op(
+LIST_GATHER_LIKE: OpDef = define_op(
     "ListGatherLike",
     infer=lambda items, indices, like: like,
     cpu=_gather_like,

@@ -50,7 +50,8 @@ class GradientTape:
 
     def watched_variables(self) -> tuple[Any, ...]:
         """The trainable variables that the recorded ops have read."""
-        return tuple(v for anchor, v in self._variables().items() if anchor in self._watched)
+        watched = {x.graph.source_of(x) for x in self._watched}
+        return tuple(v for anchor, v in self._variables().items() if anchor in watched)
 
     @contextmanager
     def stop_recording(self) -> Iterator[None]:
@@ -67,6 +68,8 @@ class GradientTape:
         self._watched, self._recorded = set(), {}
 
     def record(self, op: Operation, inputs: tuple[Tensor, ...], outputs: list[Tensor]) -> None:
+        for read in (x.op for x in inputs if x.op.type == "VariableV2"):
+            self.record(read, read.inputs, read.outputs)  # A graph made it with the variable.
         if op.definition.stateful and self._watches_variables and inputs:
             variables = self._variables()
             self._watched.update(x for x in inputs if op.graph.source_of(x) in variables)
@@ -104,7 +107,7 @@ class GradientTape:
         found = [dx if x in self._watched else None for x, dx in zip(anchors, found, strict=True)]
         if not self._persistent:
             self._spent, self._recorded = True, {}
-            self._watched.intersection_update(self._trainable)
+            self._watched = {x for x in self._watched if x.graph.source_of(x) in self._trainable}
         if unconnected_gradients == "zero":
             pairs = zip(leaves, found, strict=True)
             found = [tf.zeros_like(x) if dx is None else dx for x, dx in pairs]

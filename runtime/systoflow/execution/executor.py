@@ -5,7 +5,8 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 from typing import Any, TypeAlias
 
 from systoflow.execution.chain import Action, Chain, record_timing
@@ -20,6 +21,7 @@ Waiter: TypeAlias = Callable[[Frame, Sequence[Any]], Task]
 class _Unit:
     """A node that waits; or all the others that lie behind the same set of waiting nodes."""
 
+    behind: int  # A bit for each waiting node that this is, or depends on.
     waits: bool = False
     nodes: list[Node] = field(default_factory=list)
     inputs: dict[Edge, None] = field(default_factory=dict)
@@ -99,22 +101,21 @@ class Executor:
 
 
 def _group(nodes: Sequence[Node], actions: Container[str], results: Sequence[Edge]) -> list[_Unit]:
-    behind: dict[str, int] = {}  # By node, a bit for each waiting node that is it or before it.
     unit_of: dict[str, _Unit] = {}
     chains: dict[int, _Unit] = {}
     waiters = 0
     for node in nodes:
-        mask = 0
-        for name in node.predecessors():
-            mask |= behind.get(name, 0)
+        earlier = [unit_of[name] for name in node.predecessors() if name in unit_of]
+        behind = reduce(or_, (before.behind for before in earlier), 0)
         if node.name in actions:
-            unit = chains.get(mask) or chains.setdefault(mask, _Unit())
+            unit = chains.get(behind) or chains.setdefault(behind, _Unit(behind))
         else:
-            unit, mask, waiters = _Unit(waits=True), mask | 1 << waiters, waiters + 1
-        behind[node.name], unit_of[node.name] = mask, unit
+            unit = _Unit(behind | 1 << waiters, waits=True)
+            waiters += 1
+        unit_of[node.name] = unit
         unit.nodes.append(node)
-        for name in node.predecessors():
-            if (before := unit_of.get(name, unit)) is not unit and unit not in before.successors:
+        for before in earlier:
+            if before is not unit and unit not in before.successors:
                 before.successors[unit] = None
                 unit.predecessors += 1
         unit.inputs.update((e, None) for e in node.inputs if unit_of.get(e.node) is not unit)

@@ -22,6 +22,9 @@ from systoflow.framework.device_spec import is_cpu
 from systoflow.framework.step import blame
 from systoflow.passes.transfers import DEVICE_PROGRAM, FOLLOW, RECV, SEND
 
+_NO_SCHEDULER: Any = None  # A lone chain neither waits nor sends.
+_CHECK_SECONDS = 0.05  # How often a step that waits for a busy device looks at its deadline.
+
 # Python's operators are the faster on scalars, and the ufuncs behind them on arrays.
 _UFUNCS: Mapping[Kernel, Kernel] = {
     operator.add: np.add,
@@ -106,9 +109,6 @@ class LoadedPartitions:
         return partial(_in_thread, node, action) if self._overlap_programs else action
 
 
-_NO_SCHEDULER: Any = None  # A lone chain neither waits nor sends.
-
-
 def _key(node: Node, frame: Frame) -> Key:
     attrs = node.attrs
     return Key(attrs["send_device"], attrs["recv_device"], attrs["tensor_name"], frame.name)
@@ -137,6 +137,10 @@ def _in_thread(node: Node, action: Action, frame: Frame, inputs: Sequence[Any]) 
 
 
 def _run_program(program: Program, lock: threading.Lock, frame: Frame, *inputs: Any) -> Any:
-    with lock:
+    while not lock.acquire(timeout=_CHECK_SECONDS):
+        frame.step.check()
+    try:
         frame.step.check()
         return program(frame.step, [np.asarray(value) for value in inputs])
+    finally:
+        lock.release()

@@ -158,5 +158,5 @@ def _to_strings(value: Any, dtype: DType | None) -> Array:
     items = np.array(value, dtype=object)
     if dtype not in (None, string) or not all(isinstance(x, str | bytes) for x in items.flat):
         raise TypeError(f"cannot convert {value!r:.80} to a tensor of {dtype or 'any type'}")
-    items.flat = [x.encode() if isinstance(x, str) else x for x in items.flat]  # type: ignore[misc]
-    return items
+    encoded = [x.encode() if isinstance(x, str) else bytes(x) for x in items.flat]
+    return np.array(encoded, object).reshape(items.shape)

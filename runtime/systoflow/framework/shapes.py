@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeAlias, overload
+from typing import Any, Literal, TypeAlias, overload
 
 Dims: TypeAlias = tuple[int | None, ...]
 """A shape of known rank. None is a size that is known only at run time."""
@@ -21,7 +21,9 @@ def as_shape(value: Any) -> Shape:
     if value is None:
         return None
     sizes = value if isinstance(value, Iterable) else [value]
-    dims = tuple(None if size is None else operator.index(size) for size in sizes)
+    dims = tuple(
+        None if size is None or size is UNKNOWN else operator.index(size) for size in sizes
+    )
     if any(size is not None and size < 0 for size in dims):
         raise ValueError(f"sizes cannot be negative, got {list(dims)}")
     return dims
@@ -87,8 +89,32 @@ class Dimension(int):
         return int(self)
 
 
+class UnknownDimension:
+    """A size that is known only at run time. It is false, equals None, and its `value` is None."""
+
+    value = None
+
+    def __bool__(self) -> Literal[False]:
+        return False
+
+    def __eq__(self, other: object) -> bool:
+        return other is None or other is self
+
+    def __hash__(self) -> int:
+        return hash(None)
+
+    def __int__(self) -> int:
+        raise TypeError("this size is known only at run time; tf.shape gives it as a tensor")
+
+    def __repr__(self) -> str:
+        return "None"
+
+
+UNKNOWN = UnknownDimension()
+
+
 class TensorShape:
-    """What is known of a tensor's shape before it is computed. Unknown sizes are None."""
+    """What is known of a tensor's shape before it is computed."""
 
     __slots__ = ("sizes",)
 
@@ -102,7 +128,7 @@ class TensorShape:
     rank = ndims
 
     @property
-    def dims(self) -> list[Dimension | None] | None:
+    def dims(self) -> list[Dimension | UnknownDimension] | None:
         return None if self.sizes is None else list(self)
 
     def as_list(self) -> list[int | None]:
@@ -151,16 +177,16 @@ class TensorShape:
         return TensorShape(other).concatenate(self)
 
     @overload
-    def __getitem__(self, key: int) -> Dimension | None: ...
+    def __getitem__(self, key: int) -> Dimension | UnknownDimension: ...
     @overload
     def __getitem__(self, key: slice) -> TensorShape: ...
-    def __getitem__(self, key: int | slice) -> TensorShape | Dimension | None:
+    def __getitem__(self, key: int | slice) -> TensorShape | Dimension | UnknownDimension:
         if isinstance(key, slice):
             return TensorShape(None if self.sizes is None else self.sizes[key])
         size = None if self.sizes is None else self.sizes[key]
-        return None if size is None else Dimension(size)
+        return UNKNOWN if size is None else Dimension(size)
 
-    def __iter__(self) -> Iterator[Dimension | None]:
+    def __iter__(self) -> Iterator[Dimension | UnknownDimension]:
         return (self[axis] for axis in range(len(self)))
 
     def __len__(self) -> int:

@@ -72,7 +72,7 @@ class Tensor(TensorLike):
 
     def numpy(self) -> Any:
         """The value of a tensor that was computed in eager mode."""
-        self._refuse("a value")
+        self._refuse("a value", "; to run ops at once, call tf.enable_eager_execution() first")
 
     def as_tensor(self) -> Tensor:
         return self

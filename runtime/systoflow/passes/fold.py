@@ -48,7 +48,7 @@ def requests_accelerator(node: Node) -> bool:
 
 
 def _fold(graph: GraphDef, shapes_only: bool) -> GraphDef:
-    effects = _nodes_with_effects(graph)
+    effects = nodes_with_effects(graph)
 
     def rule(node: Node, new: Rewriter) -> list[Edge] | None:
         if not node.inputs or (values := _values(node, new, shapes_only)) is None:
@@ -87,7 +87,7 @@ def _values(node: Node, new: Rewriter, shapes_only: bool) -> list[Array] | None:
     return evaluate(op, inputs, node.attrs)
 
 
-def _nodes_with_effects(graph: GraphDef) -> set[str]:
+def nodes_with_effects(graph: GraphDef) -> set[str]:
     """The nodes that cannot be skipped without skipping something that a program could notice."""
     effects: set[str] = set()
     for node in graph.nodes.values():

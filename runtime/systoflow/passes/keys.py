@@ -17,7 +17,7 @@ def attrs_key(attrs: Attrs) -> Hashable:
     return tuple([(name, _key(value)) for name, value in attrs.items()])
 
 
-def _key(value: Any) -> Hashable:
+def _key(value: Any) -> object:
     if isinstance(value, np.ndarray):
         if value.nbytes > _LARGEST_COMPARED or value.dtype.kind == "O":
             return id(value)

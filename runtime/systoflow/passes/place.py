@@ -60,7 +60,7 @@ class _Placer:
     def place(self, graph: GraphDef, home: str) -> GraphDef:
         """Arguments go to `home`, the device that calls the graph."""
         chosen: dict[str, str] = {}
-        followers: list[tuple[Node, Sequence[str]]] = []
+        followers: list[tuple[Node, list[str]]] = []
         for node in graph.nodes.values():
             if node.op == "Argument":
                 chosen[node.name] = home
@@ -114,7 +114,8 @@ class _Placer:
         if not (working and self._has_accelerators) or any(n.subgraphs() for n, _ in working):
             return cpu, []
         reason = f"it was placed on {request}"
-        wanted, beside = [], []
+        wanted: list[tuple[float, bool, int, str]] = []
+        beside = []
         for device in accelerators:
             answer, refused = _joint_offer(device, working)
             if isinstance(answer, Refusal):

@@ -18,7 +18,7 @@ from systoflow.framework import (
     merge_shapes,
 )
 from systoflow.passes.extract import argument_node, redirected
-from systoflow.passes.fold import is_pinned
+from systoflow.passes.fold import is_pinned, nodes_with_effects
 
 
 def specialize(graph: GraphDef, arguments: Sequence[Spec], keep_shapes: bool = True) -> GraphDef:
@@ -29,6 +29,7 @@ def specialize(graph: GraphDef, arguments: Sequence[Spec], keep_shapes: bool = T
     given = dict(zip(graph.arguments, arguments, strict=True))
     nodes: dict[str, Node] = {}
     moved: dict[Edge, Edge] = {}
+    effects = nodes_with_effects(graph) if graph.has_subgraphs else set()
     for node in graph.nodes.values():
         if (spec := given.get(node.name)) is not None:
             shape = spec.shape
@@ -39,9 +40,16 @@ def specialize(graph: GraphDef, arguments: Sequence[Spec], keep_shapes: bool = T
                 name = f"{node.name}/value"
                 nodes[name] = Node(name, CONST.type, (), {"value": spec.value}, (spec,))
                 moved[node.edge()] = Edge(name)
-        elif node.inputs or node.subgraphs():
+        elif node.inputs:
             node = redirected(node, moved) if moved else node
             inputs = [nodes[edge.node].outputs[edge.port] for edge in node.inputs]
+            if node.attrs and node.subgraphs():
+                # A value that became a constant inside would no longer bring its effects about.
+                shown = [
+                    Spec(spec.dtype, spec.shape) if edge.node in effects else spec
+                    for edge, spec in zip(node.inputs, inputs, strict=True)
+                ]
+                node = _with_specialized_subgraphs(node, shown, keep_shapes)
             nodes[node.name] = _reinferred(node, inputs, keep_shapes)
         else:
             nodes[node.name] = node
@@ -49,8 +57,6 @@ def specialize(graph: GraphDef, arguments: Sequence[Spec], keep_shapes: bool = T
 
 
 def _reinferred(node: Node, inputs: list[Spec], keep_shapes: bool) -> Node:
-    if node.attrs and node.subgraphs():
-        node = _with_specialized_subgraphs(node, inputs, keep_shapes)
     try:
         outputs = find_op(node.op).output_specs(inputs, node.attrs)
         if is_pinned(node):

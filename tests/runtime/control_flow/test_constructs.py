@@ -45,6 +45,14 @@ def test_control_dependencies_reach_into_and_out_of_a_loop():
     assert sess.run([tick("before"), tick("inside")]) == [2, 4]
 
 
+def test_a_branch_that_reads_a_constant_waits_for_what_the_constant_does(flag):
+    with tf.control_dependencies([tick()]):
+        gated = tf.constant(2) + 3
+    sess = tf.Session()
+    assert sess.run(tf.cond(flag, lambda: gated + 1, lambda: gated), {flag: True}) == 6
+    assert sess.run(tick()) == 2
+
+
 def test_loop_variables_keep_their_structure():
     State = namedtuple("State", "count totals")
     final = tf.while_loop(

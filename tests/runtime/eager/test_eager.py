@@ -83,6 +83,15 @@ def test_a_tape_follows_what_it_watches_and_trainable_variables():
         tape.gradient(y, x)
 
 
+def test_a_tape_works_in_a_graph_too():
+    with tf.Graph().as_default(), tf.Session() as sess:
+        weight = tf.Variable(3.0)
+        with tf.GradientTape() as tape:
+            y = weight * weight
+        sess.run(weight.initializer)
+        assert sess.run(tape.gradient(y, weight)) == 6
+
+
 def test_nested_and_persistent_tapes():
     x = tf.Variable(2.0)
     with tf.GradientTape(persistent=True) as outer:

@@ -22,6 +22,14 @@ def test_name_scopes_nest_restart_and_name_an_op():
     assert [inner.name, top.name, named.name] == ["a/b/NoOp", "NoOp", "a"]
 
 
+@pytest.mark.parametrize("name", ["a b", "a:0", "_a"])
+def test_a_name_must_be_one_that_tensorflow_allows(name):
+    with pytest.raises(ValueError, match="not a valid name"):
+        tf.no_op(name)
+    with tf.Graph(free_names=True).as_default():
+        assert tf.no_op(name).name == name
+
+
 def test_lookup_by_name():
     graph = tf.get_default_graph()
     logits = tf.constant(1.0, name="logits")

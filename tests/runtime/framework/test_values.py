@@ -79,6 +79,7 @@ def test_a_list_that_holds_tensors_is_stacked():
 def test_shapes():
     shape = tf.TensorShape([None, 3])
     assert shape.as_list() == [None, 3] and shape[1].value == 3 and shape[1:] == [3]
+    assert shape[0].value is None and tf.TensorShape([shape[0], 4]).as_list() == [None, 4]
     assert shape.merge_with([2, None]) == (2, 3)
     assert shape.concatenate([4]).ndims == 3
     assert not shape.is_fully_defined() and not shape.is_compatible_with([3])

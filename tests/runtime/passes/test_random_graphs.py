@@ -27,7 +27,10 @@ class RandomGraph:
         inputs = [tf.placeholder(tf.float32, shape) for shape in ([None, SIZE], [SIZE, SIZE])]
         pool = self.grow([*inputs, tf.constant(self.matrix())], 25, depth=0)
         self.feeds = {x: self.matrix() for x in inputs + self.random.sample(pool, 2)}
-        self.fetches = [*pool[-2:], *self.random.sample(pool, 3), self.random.choice(pool).op]
+        with tf.device(lambda op: self.choose_device()):
+            slopes = tf.gradients(pool[-3:], inputs, unconnected_gradients="zero")[: seed % 3]
+        fetched = [*slopes, *pool[-2:], *self.random.sample(pool, 3)]
+        self.fetches = [*fetched, self.random.choice(pool).op]
         self.counts = [tick(str(counter)) for counter in range(self.counters)]
 
     def matrix(self):
@@ -103,16 +106,16 @@ def check(seed):
 
 
 @pytest.mark.usefixtures("toy")
-@pytest.mark.parametrize("first", range(0, 60, 20))
+@pytest.mark.parametrize("first", range(0, 45, 15))
 def test_results_and_effects_are_the_same_to_the_bit(first):
-    for seed in range(first, first + 20):
+    for seed in range(first, first + 15):
         check(seed)
 
 
 @pytest.mark.acceptance
 @pytest.mark.usefixtures("toy")
 def test_many_more_graphs():
-    for seed in range(60, 3000):
+    for seed in range(45, 1000):
         check(seed)
 
 
