@@ -46,6 +46,7 @@ class Toy(Device):
 
     def compile(self, graph):
         assert_well_formed(graph)
+        assert graph.op_types <= {"Argument", "Const", *self.AFFINITIES}
         self.options.get("compiled", []).append(graph)
 
         def program(step, inputs):

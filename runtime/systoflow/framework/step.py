@@ -94,9 +94,11 @@ class KernelContext:
         """Wait until `is_ready()`, with `condition` held. Raises if the step ends first."""
 
         def wake() -> None:
-            with condition:
-                condition.notify_all()
+            if threading.get_ident() != waiter:  # Which holds the lock, and is about to look.
+                with condition:
+                    condition.notify_all()
 
+        waiter = threading.get_ident()
         self.step.check()
         if is_ready():
             return

@@ -10,6 +10,7 @@ from heapq import heappop, heappush
 
 from systoflow.framework import CONST, Edge, GraphDef, Node
 from systoflow.passes.extract import argument_node, redirected
+from systoflow.passes.place import BOOKKEEPING
 from systoflow.passes.prune import prune
 from systoflow.passes.transfers import DEVICE_PROGRAM
 
@@ -55,14 +56,18 @@ def _find_runs(graph: GraphDef, accelerators: Collection[str]) -> list[list[Node
             name = leaders[name]
         return name
 
+    def unit(node: Node) -> str | None:
+        """The accelerator that works on the node, if any does."""
+        return node.device if node.device in accelerators and node.op not in BOOKKEEPING else None
+
     for node in graph.nodes.values():
         before = [graph.nodes[name] for name in node.predecessors()]
         before = [p for p in before if p.op != CONST.type or p.name in node.control]
-        exits = (depth[p.name] + (node.device != p.device in accelerators) for p in before)
+        exits = (depth[p.name] + (unit(p) not in (None, unit(node))) for p in before)
         level = depth[node.name] = max(exits, default=0)
         for other in before:
             users[other.name].append(node.name)
-        if node.device in accelerators and node.op != CONST.type:
+        if unit(node):
             leaders[node.name] = node.name
             for other in before:  # Nodes that share an input count as connected too.
                 sibling = first_readers.setdefault((other.name, node.device, level), node.name)

@@ -170,4 +170,4 @@ class Rewriter:
             self._old_edges.setdefault(new, []).append(old)
         # What waited for the node now waits for its replacement. If nothing does, this is pruned.
         waits = tuple(dict.fromkeys([*(edge.node for edge in edges), *node.control]))
-        self._nodes[node.name] = Node(node.name, NO_OP.type, (), {}, (), waits, origin=node.origin)
+        self._nodes[node.name] = Node(node.name, NO_OP.type, (), {}, (), waits, node.device)

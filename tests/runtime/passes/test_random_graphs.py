@@ -93,6 +93,7 @@ class RandomGraph:
             steps = [sess.run(self.fetches, self.feeds, options, metadata)[:-1] for _ in range(2)]
             for partition in metadata.partition_graphs:
                 assert_well_formed(partition)
+                assert len({node.device for node in partition.walk()}) == 1
             values = np.array(steps)
             return np.where(np.isnan(values), np.nan, values).tobytes(), sess.run(self.counts)
 
