@@ -25,6 +25,7 @@ from systoflow.ops.rules import (
     either,
     element_type,
     index_tensor,
+    on_accelerator_of,
     requested_shape,
     spec_of,
     with_rank,
@@ -99,24 +100,31 @@ def _to_filter(x: Array, shape: Array, dy: Array, **window: Any) -> Array:
 # gradient is made of the other two.
 
 
+def _slope_in_x(op: Operation, x: Tensor, filters: Tensor, dy: Tensor) -> Tensor:
+    return on_accelerator_of(op, CONV2D_BACKPROP_INPUT, tf.shape(x), filters, dy, **op.attrs)
+
+
+def _slope_in_filters(op: Operation, x: Tensor, filters: Tensor, dy: Tensor) -> Tensor:
+    return on_accelerator_of(op, CONV2D_BACKPROP_FILTER, x, tf.shape(filters), dy, **op.attrs)
+
+
+def _slope_in_dy(op: Operation, x: Tensor, filters: Tensor) -> Tensor:
+    return on_accelerator_of(op, CONV2D, x, filters, **op.attrs)
+
+
 def _conv_gradient(op: Operation, dy: Tensor) -> list[Tensor | None]:
     x, filters = op.inputs
-    return [
-        CONV2D_BACKPROP_INPUT(tf.shape(x), filters, dy, **op.attrs),
-        CONV2D_BACKPROP_FILTER(x, tf.shape(filters), dy, **op.attrs),
-    ]
+    return [_slope_in_x(op, x, filters, dy), _slope_in_filters(op, x, filters, dy)]
 
 
 def _to_input_gradient(op: Operation, x: Tensor) -> list[Tensor | None]:
     _, filters, dy = op.inputs
-    to_filters = CONV2D_BACKPROP_FILTER(x, tf.shape(filters), dy, **op.attrs)
-    return [None, to_filters, CONV2D(x, filters, **op.attrs)]
+    return [None, _slope_in_filters(op, x, filters, dy), _slope_in_dy(op, x, filters)]
 
 
 def _to_filter_gradient(op: Operation, filters: Tensor) -> list[Tensor | None]:
     x, _, dy = op.inputs
-    to_x = CONV2D_BACKPROP_INPUT(tf.shape(x), filters, dy, **op.attrs)
-    return [to_x, None, CONV2D(x, filters, **op.attrs)]
+    return [_slope_in_x(op, x, filters, dy), None, _slope_in_dy(op, x, filters)]
 
 
 CONV2D = define_op(

@@ -56,7 +56,7 @@ def _fill_spec(dims: Spec, value: Spec) -> Spec:
 def _fill(dims: Array, value: Array) -> Array:
     if np.ndim(value):
         raise ValueError(f"the value must be a scalar, got shape {value.shape}")
-    return np.full(dims.tolist(), value, object if isinstance(value, bytes) else None)
+    return np.full(dims.tolist(), value, value.dtype)
 
 
 FILL = define_op(

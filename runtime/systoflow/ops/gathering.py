@@ -26,6 +26,7 @@ from systoflow.ops.rules import (
     index_tensor,
     known_integer,
     normalize_axis,
+    pick,
     replace_axis,
     requested_shape,
     static_integer,
@@ -74,7 +75,7 @@ def _gather_index(shape: tuple[int, ...], indices: Array, axis: int, batch_dims:
 
 
 def _gather(params: Array, indices: Array, *, axis: int, batch_dims: int = 0) -> Any:
-    return params[_gather_index(params.shape, indices, axis, batch_dims)]
+    return pick(params, _gather_index(params.shape, indices, axis, batch_dims))
 
 
 def _scatter(values: Array, indices: Array, shape: Array, *, axis: int, batch_dims: int = 0) -> Any:
@@ -156,7 +157,7 @@ def _scatter_nd(values: Array, indices: Array, shape: Array) -> Array:
 GATHER_ND = define_op(
     "GatherNd",
     infer=_gather_nd_spec,
-    cpu=lambda params, indices: params[_coordinates(params.shape, indices)],
+    cpu=lambda params, indices: pick(params, _coordinates(params.shape, indices)),
     gradient=lambda op, dy: [SCATTER_ND(dy, op.inputs[1], tf.shape(op.inputs[0])), None],
 )
 SCATTER_ND: OpDef = define_op(

@@ -143,11 +143,6 @@ def _pack_spec(*items: Spec, axis: int) -> Spec:
     return Spec(element_type(ANYTHING, *items), insert_axis(shape, axis, len(items)))
 
 
-def _pack(*items: Array, axis: int) -> Array:
-    is_text = isinstance(items[0], bytes) or items[0].dtype == object
-    return np.stack([np.asarray(item, object) for item in items] if is_text else items, axis)
-
-
 def _unpack_spec(x: Spec, *, axis: int, count: int) -> list[Spec]:
     merge_shapes(x.shape, replace_axis(x.shape, axis, count))
     return [Spec(x.dtype, replace_axis(x.shape, axis)) for _ in range(count)]
@@ -163,7 +158,7 @@ def _unpack(x: Array, *, axis: int, count: int) -> list[Array]:
 PACK = define_op(
     "Pack",
     infer=_pack_spec,
-    cpu=_pack,
+    cpu=lambda *items, axis: np.stack(items, axis),
     gradient=lambda op, dy: unstack(dy, len(op.inputs), op.attrs["axis"]),
     moves_data=slice(None),
 )

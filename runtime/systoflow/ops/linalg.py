@@ -27,6 +27,7 @@ from systoflow.ops.rules import (
     either,
     element_type,
     normalize_axis,
+    on_accelerator_of,
     static_integers,
     with_rank,
 )
@@ -81,7 +82,7 @@ def _matmul_gradient(op: Operation, dy: Tensor) -> list[Tensor]:
     flip_a, flip_b = op.attrs.get("transpose_a", False), op.attrs.get("transpose_b", False)
 
     def product(x: Tensor, flip_x: bool, y: Tensor, flip_y: bool) -> Tensor:
-        return op.definition(x, y, transpose_a=flip_x, transpose_b=flip_y)
+        return on_accelerator_of(op, op.definition, x, y, transpose_a=flip_x, transpose_b=flip_y)
 
     da = product(b, flip_b, dy, True) if flip_a else product(dy, False, b, not flip_b)
     db = product(dy, True, a, flip_a) if flip_b else product(a, not flip_a, dy, False)

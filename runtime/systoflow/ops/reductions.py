@@ -106,14 +106,17 @@ def _reduction(apply: Callable[..., Tensor]) -> Reduction:
     return reduce
 
 
+_add_up: Kernel = np.add.reduce
+
+
 def _folding(function: np.ufunc) -> Kernel:
     return lambda x, *, axes, keepdims: function.reduce(x, axes, x.dtype, keepdims=keepdims)
 
 
-def _mean(x: Any, *, axes: Axes, keepdims: bool) -> Any:
+def _mean(x: Array, *, axes: Axes, keepdims: bool) -> Any:
     is_float = x.dtype.kind == "f"
     wide = np.promote_types(x.dtype, np.float32) if is_float else np.dtype(np.int64)
-    total = np.add.reduce(x, axes, wide, keepdims=keepdims)
+    total = _add_up(x, axes, wide, keepdims=keepdims)
     count = x.size // max(total.size, 1)
     mean = total / count if is_float else np.sign(total) * (np.abs(total) // max(count, 1))
     return mean.astype(x.dtype, copy=False)

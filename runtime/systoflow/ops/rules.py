@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -10,8 +11,10 @@ import numpy as np
 
 from systoflow.framework import (
     Array,
+    DeviceSpec,
     Dims,
     DType,
+    OpDef,
     Operation,
     Shape,
     Spec,
@@ -20,6 +23,7 @@ from systoflow.framework import (
     convert_to_tensor,
     dtypes,
     format_shape,
+    get_default_graph,
 )
 
 
@@ -60,6 +64,12 @@ def with_rank(spec: Spec, rank: int, role: str) -> Dims:
 def spec_of(array: Array) -> Spec:
     """Lets a kernel apply its op's rule to shapes that were unknown until now."""
     return Spec(dtypes.as_dtype(array.dtype), array.shape)
+
+
+def pick(x: Array, index: Any) -> Any:
+    """`x[index]`. A single string stays an array, as NumPy has no scalar type for objects."""
+    picked = x[index]
+    return np.array(picked, object) if type(picked) is bytes else picked
 
 
 def normalize_axis(axis: int, rank: int) -> int:
@@ -141,6 +151,19 @@ def either(value: Any, older_spelling: Any, default: Any = None) -> Any:
     if value is not None and older_spelling is not None:
         raise ValueError("an argument was given twice, under its name and its older name")
     return next((item for item in (value, older_spelling) if item is not None), default)
+
+
+def on_accelerator_of(forward: Operation, op: OpDef, *inputs: Tensor, **attrs: Any) -> Tensor:
+    """Apply one of the products in `forward`'s gradient, on the accelerator that it was placed on.
+
+    The rest of a gradient is light, and stays behind. A device type that the scope asks for wins.
+    """
+    graph = get_default_graph()
+    asked = [name for name in graph.scope.devices if isinstance(name, str)]
+    kind, *asked_kinds = (DeviceSpec.from_string(n).device_type for n in (forward.device, *asked))
+    follows = kind not in (None, "CPU") and not any(asked_kinds)
+    with graph.device(forward.device) if follows else contextlib.nullcontext():
+        return op(*inputs, **attrs)
 
 
 def not_differentiable(op: Operation, *_: Tensor | None) -> list[None]:

@@ -26,6 +26,7 @@ from systoflow.ops.rules import (
     index_tensor,
     known_integer,
     known_integers,
+    pick,
     requested_shape,
     static_integers,
     with_rank,
@@ -83,15 +84,16 @@ def _strided_spec(x: Spec, *inputs: Spec, index: Index) -> Spec:
 
 
 def _strided_slice(x: Array, *inputs: Array, index: Index) -> Any:
-    return x[_resolve(index, map(operator.index, inputs))]
+    return pick(x, _resolve(index, map(operator.index, inputs)))
 
 
 def _prepare_strided_slice(x: Spec, *inputs: Spec, index: Index) -> Kernel:
-    if index == (INPUT,):
-        return lambda x, row: x[operator.index(row)]
+    if index == (INPUT,):  # How a loop reads a sequence.
+        return lambda x, row: pick(x, operator.index(row))
     if inputs:
         return lambda x, *inputs: _strided_slice(x, *inputs, index=index)
-    return operator.itemgetter(_resolve(index, iter(())))
+    resolved = _resolve(index, iter(()))
+    return lambda x: pick(x, resolved)
 
 
 def _strided_gradient(op: Operation, dy: Tensor) -> list[Tensor | None]:

@@ -58,9 +58,15 @@ class IndexedSlices(TensorLike):
 
 def as_slices(gradient: Tensor) -> Tensor | IndexedSlices:
     """`gradient` as rows, if it is the gradient of one gather of rows or the sum of several."""
-    terms = gradient.op.inputs if gradient.op.type == "AddN" else [gradient]
-    if not all(map(_scatters_rows, terms)):
-        return gradient
+    terms, sums = [], [gradient]
+    while sums:
+        term = sums.pop()
+        if term.op.type == "AddN":
+            sums += reversed(term.op.inputs)
+        elif _scatters_rows(term):
+            terms.append(term)
+        else:
+            return gradient
     shape = terms[0].op.inputs[2]
     values, indices = zip(*(term.op.inputs[:2] for term in terms), strict=True)
     indices = tuple(tf.reshape(index, [-1]) for index in _of_one_type(indices))

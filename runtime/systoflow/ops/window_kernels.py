@@ -19,7 +19,8 @@ from systoflow.ops.window import Window
 Array = NDArray[Any]
 
 # Samples are unrolled a few at a time, so that the matrix of patches stays near the cache's size.
-_PATCH_BYTES = 1 << 22
+_PATCH_BYTES = 1 << 20
+_SHORT_RUN = 8
 
 
 def convolve(x: Array, filters: Array, window: Window) -> Array:
@@ -92,7 +93,13 @@ def _unroll(padded: Array, window: Window, groups: int) -> Array:
     patches = window.patches(padded)
     depth = padded.shape[-1] // groups
     grouped = np.moveaxis(patches.reshape(*patches.shape[:-1], groups, depth), -2, 0)
-    return grouped.reshape(groups, len(padded) * math.prod(window.output), window.size * depth)
+    rows, columns = len(padded) * math.prod(window.output), window.size * depth
+    if window.kernel[-1] * depth >= _SHORT_RUN:
+        return grouped.reshape(groups, rows, columns)
+    # A window's own rows are too short to copy quickly, so copy along the image's instead.
+    axes = len(window.kernel) + 1
+    by_tap = np.moveaxis(grouped, range(1, axes + 1), range(-axes, 0))
+    return by_tap.reshape(groups, columns, rows).mT
 
 
 def _lowest(dtype: np.dtype[Any]) -> float:
@@ -133,8 +140,9 @@ def _winners(x: Array, y: Array, window: Window) -> Iterator[NDArray[np.bool_]]:
 def scatter_to_maxima(x: Array, y: Array, dy: Array, window: Window) -> Array:
     """Send each of `dy` to the pixel of `x` that gave the maximum `y` of its window."""
     padded = np.zeros(window.padded_shape(len(x), x.shape[-1]), dy.dtype)
+    is_finite = np.isfinite(dy).all()  # Then a product can mask it, many times faster than `where`.
     for tap, won in zip(window.taps(padded), _winners(x, y, window), strict=True):
-        tap += np.where(won, dy, 0)
+        tap += dy * won if is_finite else np.where(won, dy, 0)
     return window.crop(padded)
 
 

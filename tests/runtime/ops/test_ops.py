@@ -111,3 +111,16 @@ def test_gradients_of_a_long_chain_need_no_recursion(run):
 def test_bad_arguments_are_explained(run, build, message):
     with pytest.raises(ValueError, match=message):
         build(tf.placeholder(tf.float32, [None] * 4))
+
+
+@pytest.mark.parametrize(("asked", "want"), [("/job:w", "/job:w/device:X:1"), ("/cpu:0", None)])
+def test_only_a_gradients_products_follow_their_op_to_an_accelerator(run, asked, want):
+    x, filters = tf.placeholder(tf.float32, [None, 2, 2, 2]), tf.ones([1, 1, 2, 2])
+    with tf.device("/device:X:1"):
+        y = tf.matmul(tf.nn.conv2d(x, filters, 1, "SAME"), x)
+    with tf.device(asked):
+        tf.gradients(y, [x, filters])
+    added = [op for op in y.graph.get_operations() if op.name.startswith("gradients")]
+    products = ["BatchMatMul", "BatchMatMul", "Conv2DBackpropInput", "Conv2DBackpropFilter"]
+    away = [(op.type, op.device) for op in added if "X" in op.device]
+    assert away == [(type, want) for type in products if want]

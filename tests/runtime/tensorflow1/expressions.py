@@ -79,6 +79,10 @@ def outcome(tf, action):
         return error_name(tf, error)
 
 
+def type_of(result):
+    return "bytes" if isinstance(result, bytes) else result.dtype.name
+
+
 def evaluate(tf, expression, *, known_shapes=True):
     """What a program can see of an expression: types, shapes, values and gradients, or an error."""
     values = expression.inputs()
@@ -103,7 +107,7 @@ def evaluate(tf, expression, *, known_shapes=True):
             for x, dx in zip(xs, gradients, strict=False)
         ]
         return {
-            "dtypes": [[y.dtype.name, r.dtype.name] for y, r in zip(ys, results, strict=True)],
+            "dtypes": [[y.dtype.name, type_of(r)] for y, r in zip(ys, results, strict=True)],
             "shapes": [None if y.shape.ndims is None else y.shape.as_list() for y in ys],
             "values": results,
             "gradients": session.run(dense, feeds),
