@@ -54,12 +54,9 @@ def _fold(graph: GraphDef, shapes_only: bool) -> GraphDef:
         if not node.inputs or (values := _values(node, new, shapes_only)) is None:
             return None
         # The shape of a dequeued tensor may be known, but the dequeue must still happen.
-        waits = list(node.control)
-        for old, edge in zip(graph.nodes[node.name].inputs, node.inputs, strict=True):
-            if old.node in effects:
-                producer = new.producer(edge)
-                waits += producer.control if producer.op == CONST.type else [producer.name]
-        like = node._replace(control=tuple(waits))
+        inputs = zip(graph.nodes[node.name].inputs, node.inputs, strict=True)
+        waits = [edge.node for old, edge in inputs if old.node in effects]
+        like = node._replace(control=(*node.control, *waits))
         return [new.add(CONST, like=like, value=value) for value in values]
 
     return rewrite(graph, rule)
@@ -94,7 +91,8 @@ def nodes_with_effects(graph: GraphDef) -> set[str]:
         if node.op == ARGUMENT.type:
             continue
         if (
-            node.op == PLACEHOLDER.type
+            node.control
+            or node.op == PLACEHOLDER.type
             or find_op(node.op).stateful
             or (effects and not effects.isdisjoint(node.predecessors()))
         ):

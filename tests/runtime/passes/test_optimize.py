@@ -52,6 +52,13 @@ def test_a_known_shape_does_not_skip_what_makes_the_tensor(x):
         assert sess.run(tick()) == 2
 
 
+def test_folding_does_not_skip_a_check_that_a_constant_waits_for(x):
+    with tf.control_dependencies([tf.check_numerics(x, "checked")]):
+        gated = tf.constant(1)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="checked"):
+        run(gated + 1 + 1, {x: ONES * np.nan})
+
+
 def test_transposes_cancel_across_elementwise_ops(x):
     y = tf.transpose(tf.nn.relu(tf.transpose(x, [1, 0])), [1, 0])
     value, metadata = run(tf.matmul(tf.transpose(tf.exp(y), [1, 0]), x), {x: ONES})
