@@ -61,7 +61,7 @@ def train(tf: Any, target: str, needed: int) -> float:
         update = optimizer.minimize(loss, step)
     work = WORK_SECONDS * (SLOWDOWN if task.task_id == task.num_workers - 1 else 1)
     hooks = [optimizer.make_session_run_hook(task.is_chief)]
-    marks = []
+    marks: list[tuple[float, int]] = []
     with tf.train.MonitoredTrainingSession(target, task.is_chief, hooks=hooks) as session:
         # The others go on until the chief stops. The first steps include start-up.
         while not task.is_chief or len(marks) < 7 or marks[-1][0] < marks[5][0] + TRAINING_SECONDS:

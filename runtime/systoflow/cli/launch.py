@@ -58,9 +58,12 @@ def launch(
     require_extra("cluster", "distributed", "grpc")
     from systoflow.cluster.launcher import launch_tasks
     from systoflow.cluster.options import ClusterOptions
+    from systoflow.cluster.spec import Address
 
     with bad_input():
         ClusterOptions()  # Every task would fail on a bad setting.
+        if scheduler is not None:
+            Address.parse(scheduler.rpartition("://")[2])
     labels: list[str] = []
 
     def show(label: str, line: str, is_error: bool) -> None:

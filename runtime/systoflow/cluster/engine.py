@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import logging
 import os
 import tempfile
@@ -21,11 +22,9 @@ def dask_client(processes: int, scheduler: str | None = None) -> Iterator[Any]:
 
     Either way Dask's own configuration supplies the TLS settings.
     """
-    from distributed import Client
-
     with contextlib.ExitStack() as stack:
         cluster = scheduler or stack.enter_context(_local_cluster(processes))
-        yield stack.enter_context(Client(cluster, set_as_default=False))
+        yield stack.enter_context(_distributed().Client(cluster, set_as_default=False))
 
 
 def map_jobs(
@@ -52,6 +51,10 @@ def map_jobs(
             yield futures.pop().result()
 
 
+def _distributed() -> Any:
+    return importlib.import_module("distributed")
+
+
 def _bound(function: Callable[[Item], Result], item: Item) -> Callable[[], Result]:
     return lambda: function(item)
 
@@ -59,9 +62,8 @@ def _bound(function: Callable[[Item], Result], item: Item) -> Callable[[], Resul
 @contextlib.contextmanager
 def _local_cluster(processes: int) -> Iterator[Any]:
     import dask.config
-    from distributed import LocalCluster, Security
 
-    security: Any = Security()
+    security = _distributed().Security()
     settings = {
         # Processes side by side do best with one thread each, unless the user has chosen.
         "distributed.nanny.pre-spawn-environ": {n: os.getenv(n, "1") for n in _THREAD_SETTINGS},
@@ -72,7 +74,7 @@ def _local_cluster(processes: int) -> Iterator[Any]:
         _environment_restored(),
         dask.config.set(settings),
         tempfile.TemporaryDirectory(prefix="systoflow-dask-") as scratch,
-        LocalCluster(
+        _distributed().LocalCluster(
             n_workers=processes,
             threads_per_worker=1,
             processes=True,

@@ -9,7 +9,7 @@ import secrets
 import signal
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
@@ -40,16 +40,11 @@ def launch_tasks(
     max_restarts: int = 3,
 ) -> None:
     """Run until every task but the parameter servers has finished. `jobs` counts their tasks."""
-    options = ClusterOptions()
     roles = [Role(job, index) for job, count in jobs.items() for index in range(count)]
     run, script = f"systoflow-{uuid.uuid4().hex}", script.absolute()
-    settings = {name: text for name, text in os.environ.items() if name.startswith("SYSTOFLOW_")}
     with dask_client(1, scheduler) as client:
         addresses = _place(client, roles, script)
-        if not (
-            options.token or options.insecure or all(a.is_loopback for a in addresses.values())
-        ):
-            settings[TOKEN_VARIABLE] = secrets.token_urlsafe()
+        settings = shared_settings(addresses.values())
         tasks: dict[str, dict[int, str]] = defaultdict(dict)
         for role in roles:
             if role.job != EVALUATOR_JOB:
@@ -74,6 +69,15 @@ def launch_tasks(
                 client.cancel(list(keeper.running.values()))
                 client.run(stop_tasks, run, on_error="ignore")
             keeper.show_last_words()
+
+
+def shared_settings(addresses: Iterable[Address]) -> dict[str, str]:
+    """This process's own settings, and a new token if the tasks need one and have none."""
+    settings = {name: text for name, text in os.environ.items() if name.startswith("SYSTOFLOW_")}
+    options = ClusterOptions()
+    if not (options.token or options.insecure or all(each.is_loopback for each in addresses)):
+        settings[TOKEN_VARIABLE] = secrets.token_urlsafe()
+    return settings
 
 
 def _place(client: Any, roles: Sequence[Role], script: Path) -> dict[Role, Address]:

@@ -23,6 +23,15 @@ from systoflow.framework import Step
 
 HEARTBEAT_SECONDS = 0.5
 _CANCEL_SECONDS = 1.0  # How long a failed step waits for its remote parts to end.
+# What reading or handling a message raises when it is not one that a peer would send.
+_MALFORMED = (
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    RecursionError,
+    TypeError,
+    ValueError,
+)
 
 
 @dataclass
@@ -145,7 +154,7 @@ class Link:
             self.lose(str(error))
         except (wire.OversizedError, MemoryError) as error:
             self.close(errors.ResourceExhaustedError(f"refused a message: {error}"))
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        except _MALFORMED as error:
             self.close(errors.InvalidArgumentError(f"refused a malformed message: {error}"))
 
     def _heard(self, frames: Iterable[bytes]) -> Iterator[bytes]:

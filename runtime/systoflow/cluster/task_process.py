@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import os
 import selectors
@@ -38,7 +39,8 @@ class TaskProcess:
 
         worker: Any = get_worker()
         key = worker.get_current_task()
-        secede()  # Frees the worker's thread, so that one worker can keep any number of tasks.
+        # Frees the worker's thread, so that one worker can keep any number of tasks.
+        secede()  # type: ignore[no-untyped-call]
         stop = _running[self] = threading.Event()
 
         def is_wanted() -> bool:
@@ -119,8 +121,6 @@ def _signal_group(process: subprocess.Popen[bytes], number: int) -> None:
 
 async def stop_tasks(run: str) -> None:
     """End this Dask worker's processes of one run, and wait until they have gone."""
-    import asyncio
-
     while stops := [stop for task, stop in list(_running.items()) if task.run == run]:
         for stop in stops:
             stop.set()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import hmac
 import itertools
+import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
@@ -19,6 +20,7 @@ from systoflow.cluster.link import Link, Service, spawn
 from systoflow.cluster.options import TOKEN_VARIABLE, ClusterOptions
 from systoflow.cluster.spec import Address
 
+os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # Or it reports every peer that hangs up.
 try:
     import grpc
 except ModuleNotFoundError as error:

@@ -27,7 +27,7 @@ from systoflow.framework.plain import GRAPH_KINDS, Codec, Kind
 from systoflow.passes.place import Placed
 
 VERSION = 1
-FRAME_BYTES = 1 << 20
+FRAME_BYTES = 2 << 20  # Smaller frames cost more calls into gRPC, and larger ones gain nothing.
 MAX_HEADER_BYTES = 1 << 28
 
 _LENGTH = struct.Struct("<I")

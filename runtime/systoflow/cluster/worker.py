@@ -78,7 +78,7 @@ class Worker:
             if step_id in self._ended or self._closed_at is not None:
                 return
             rendezvous = self._meet(step_id)
-        rendezvous.send(Key(*key), value)
+        Rendezvous.send(rendezvous, Key(*key), value)  # It has arrived, and goes no further.
 
     def close(self, why: BaseException) -> None:
         with self._lock:

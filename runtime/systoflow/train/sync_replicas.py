@@ -104,7 +104,7 @@ class SyncReplicasOptimizer(Optimizer):
             return barrier.release()
 
     def get_chief_queue_runner(self) -> _Updater:
-        """What starts the threads that apply the updates, for a chief that does not use the hook."""
+        """Starts the threads that apply the updates, for a chief that does not use the hook."""
         if self._updater is None:
             raise ValueError("call minimize or apply_gradients first")
         return self._updater

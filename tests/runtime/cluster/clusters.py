@@ -2,11 +2,14 @@
 
 import contextlib
 import json
+import shutil
 import subprocess
 import sys
 import threading
 import time
 from concurrent.futures import Future
+
+import pytest
 
 import systoflow as tf
 from systoflow.cluster.task_process import free_ports
@@ -65,6 +68,19 @@ class Cluster:
         """The device scope in which worker `index` builds its graph."""
         device = f"/job:worker/task:{index}"
         return tf.device(tf.train.replica_device_setter(cluster=self.spec, worker_device=device))
+
+
+def certificate(folder, name):
+    if not shutil.which("openssl"):
+        pytest.skip("needs openssl")
+    key, cert = folder / f"{name}.key", folder / f"{name}.pem"
+    command = (
+        "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -subj /CN=t"
+    )
+    names = ["-addext", "subjectAltName=IP:127.0.0.1,DNS:localhost"]
+    files = ["-keyout", key, "-out", cert]
+    subprocess.run([*command.split(), *names, *files], check=True, capture_output=True)
+    return {"tls_key": key, "tls_cert": cert}
 
 
 def in_thread(function, *arguments):

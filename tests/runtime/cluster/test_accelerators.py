@@ -73,5 +73,5 @@ def test_another_workers_array_gives_its_reason_for_refusing(new_cluster):
     with tf.device(ARRAYS[1]):
         y = tf.tanh(x)
     session = start_workers(new_cluster(worker=2), "fast").session()
-    with pytest.raises(tf.errors.InvalidArgumentError, match="which cannot run it: .*Tanh"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"which cannot run it: .*Tanh"):
         session.run(y, {x: [1, 2]})

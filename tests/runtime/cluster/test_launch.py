@@ -141,5 +141,6 @@ def test_tasks_start_again_when_their_dask_worker_dies(tmp_path):
 def test_bad_usage_is_status_2(tmp_path, monkeypatch):
     assert "does not exist" in systoflow("launch", tmp_path / "absent.py", status=2).stderr
     assert "--workers" in systoflow("launch", "--workers", 0, COUNTING, status=2).stderr
+    assert "HOST:PORT" in systoflow("launch", "--scheduler", "tcp://x", COUNTING, status=2).stderr
     monkeypatch.setenv("SYSTOFLOW_CLUSTER_TIMEOUT", "soon")
     assert "SYSTOFLOW_CLUSTER_TIMEOUT" in systoflow("launch", COUNTING, status=2).stderr

@@ -1,9 +1,7 @@
 """Whom a server lets in, and what it refuses. Nothing here binds or dials beyond 127.0.0.1."""
 
 import pickle
-import shutil
 import struct
-import subprocess
 import threading
 
 import grpc
@@ -13,8 +11,9 @@ import pytest
 
 import systoflow as tf
 from systoflow.cluster import wire
+from systoflow.cluster.launcher import shared_settings
 from systoflow.cluster.spec import Address
-from tests.runtime.cluster.clusters import PATIENCE, PS
+from tests.runtime.cluster.clusters import PATIENCE, PS, certificate
 
 Options = tf.train.ClusterOptions
 BEYOND_LOOPBACK = ["0.0.0.0:2222", "[::]:2222", "192.0.2.1:2222", "trainer.invalid:2222"]
@@ -61,6 +60,17 @@ def test_listening_beyond_loopback_needs_a_token(monkeypatch, address):
         waiver.check_may_listen(Address.parse(address))
 
 
+def test_launch_makes_a_token_only_for_tasks_that_need_one(monkeypatch):
+    def token_for(*addresses):
+        return shared_settings(map(Address.parse, addresses)).get("SYSTOFLOW_CLUSTER_TOKEN")
+
+    assert token_for("127.0.0.1:1", "localhost:2", "[::1]:3") is None
+    tokens = {token_for("127.0.0.1:1", address) for address in BEYOND_LOOPBACK}
+    assert len(tokens - {None}) == len(BEYOND_LOOPBACK)
+    monkeypatch.setenv("SYSTOFLOW_CLUSTER_TOKEN", "mine")
+    assert token_for(*BEYOND_LOOPBACK) == "mine"
+
+
 @pytest.mark.parametrize("token", [None, "wrong", "sécret and more"])
 def test_a_caller_needs_the_token(new_cluster, token):
     cluster, y = new_cluster(token="sécret").start("ps0"), through_ps()
@@ -70,19 +80,6 @@ def test_a_caller_needs_the_token(new_cluster, token):
     with pytest.raises(tf.errors.UnauthenticatedError, match="/job:ps/replica:0/task:0"):
         cluster.session().run(y)
     assert cluster.session("ps0", remote=True).run(y) == 2
-
-
-def certificate(folder, name):
-    if not shutil.which("openssl"):
-        pytest.skip("needs openssl")
-    key, cert = folder / f"{name}.key", folder / f"{name}.pem"
-    command = (
-        "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -subj /CN=t"
-    )
-    names = ["-addext", "subjectAltName=IP:127.0.0.1,DNS:localhost"]
-    files = ["-keyout", key, "-out", cert]
-    subprocess.run([*command.split(), *names, *files], check=True, capture_output=True)
-    return {"tls_key": key, "tls_cert": cert}
 
 
 def test_tls_carries_steps_and_shuts_out_those_who_cannot_check_it(new_cluster, tmp_path):
