@@ -64,7 +64,7 @@ def matmul(size: int) -> Workload:
     rescale = Rescale.nearest(2**-12, Rounding.EVEN)
     with tf.Graph().as_default():
         x = tf.placeholder(tf.int8, a.shape)
-        zeros = {"input_zero_point": 0, "filter_zero_points": np.zeros(1, np.int64)}
+        zeros: dict[str, Any] = {"input_zero_point": 0, "filter_zero_points": np.zeros(1, np.int64)}
         y = QUANTIZED_MATMUL(x, b, np.zeros(size, np.int32), **zeros, **rescale.attrs())
     exact = np.rint(a.astype(np.float64) @ b * 2**-12)
     return Workload(y, {x: a}, exact.clip(-128, 127).astype(np.int8))

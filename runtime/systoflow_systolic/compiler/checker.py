@@ -25,13 +25,9 @@ from systoflow_hw.isa import (
     legality,
 )
 from systoflow_systolic.compiler import streams
-from systoflow_systolic.compiler.hazards import (
-    Clock,
-    Memory,
-    ProgramError,
-    Scratchpad,
-)
+from systoflow_systolic.compiler.hazards import Clock, Memory, ProgramError, Scratchpad
 from systoflow_systolic.compiler.program import Program
+from systoflow_systolic.compiler.timing import RAW_STEPS
 
 Steps = Iterator[str]
 """A queue at work. Whenever it cannot go on, it yields what it waits for."""
@@ -51,6 +47,11 @@ class _Stream:
     level: int = 0
     moved: int = 0
     batches: deque[tuple[int, Clock]] = field(default_factory=deque)
+
+    @property
+    def alike(self) -> int:
+        """How many of the first were sent at one clock."""
+        return self.batches[0][0] if self.batches else 0
 
     def put(self, count: int, clock: Clock) -> None:
         self.batches.append((count, clock))
@@ -76,14 +77,10 @@ class _Run:
         # A burst moves, and a tile starts, only as a whole; that can leave so much unused.
         staging = config.staging_vectors - config.burst_vectors
         weights = config.weight_vectors - config.burst_vectors - config.rows
-        self._weights, self._sums = (
-            _Stream("weights", weights),
-            _Stream("sums", config.accumulator_depth),
-        )
-        self._operands, self._results = (
-            _Stream("operands", staging),
-            _Stream("results", staging - 4),
-        )
+        self._weights = _Stream("weights", weights)
+        self._sums = _Stream("sums", config.accumulator_depth)
+        self._operands = _Stream("operands", staging)
+        self._results = _Stream("results", staging - 2 * RAW_STEPS)  # The drain keeps a margin.
         self._tokens = {token: _Stream(f"{token.name} tokens", math.inf) for token in TOKEN_ROUTES}
         self._takers: dict[Token, list[int]] = {token: [] for token in TOKEN_ROUTES}
         self._clocks = {queue: [0] * len(Queue) for queue in Queue}
@@ -162,12 +159,10 @@ class _Run:
         each, left = streams.results_a_sum(drain), drain.count
         while left:
             room = int(self._results.capacity - self._results.level) // each
-            if count := min(left, room, *(source.level for source in sources)):
-                # The first result may leave before the later sums are even begun.
-                for part in filter(None, (1, count - 1)):
-                    for source in sources:
-                        yield from self._take(queue, source, part)
-                    yield from self._put(queue, self._results, part * each, ends=False)
+            if count := min(left, room, *(source.alike for source in sources)):
+                for source in sources:
+                    yield from self._take(queue, source, count)
+                yield from self._put(queue, self._results, count * each, ends=False)
                 left -= count
             else:
                 empty = [source.name for source in sources if not source.level]

@@ -8,7 +8,7 @@ from systoflow.quant.rescale import Rescale
 from systoflow_hw.isa import CHANNEL_VECTORS, Drain, DrainMode, Matrix, Queue, Rounding
 from systoflow_systolic.compiler.memory import Access, HostValue, Loop, ceil_div
 from systoflow_systolic.compiler.schedule import Resident, Schedule
-from systoflow_systolic.compiler.stages import Axis, Filters, Stage, Tables
+from systoflow_systolic.compiler.stages import Axis, Filters, Geometry, Stage, Tables
 from systoflow_systolic.compiler.tiling import (
     Loops,
     Piece,
@@ -17,7 +17,7 @@ from systoflow_systolic.compiler.tiling import (
     line_step,
     loops_for,
 )
-from systoflow_systolic.compiler.weights import weight_reads
+from systoflow_systolic.compiler.weights import Jobs, Reads, weight_reads
 
 
 class _Band(NamedTuple):
@@ -31,7 +31,7 @@ class CodeGenerator:
 
     def __init__(self, schedule: Schedule) -> None:
         self._schedule, self._config = schedule, schedule.config
-        self._packed: dict[tuple[Filters, Tiling], list[list[list[Access]]]] = {}
+        self._packed: dict[tuple[Filters, Tiling], Reads] = {}
         self._tables: Tables | None = None
         self._channels: Access | None = None
 
@@ -45,11 +45,7 @@ class CodeGenerator:
             for span in set(geometry.spans)
         }
         jobs = [by_span[span] for span in geometry.spans]
-        if stage.filters and (stage.filters, tiling) not in self._packed:
-            self._packed[stage.filters, tiling] = weight_reads(
-                stage.filters, geometry, jobs, config
-            )
-        weights = stage.filters and self._packed[stage.filters, tiling]
+        weights = stage.filters and self._weights(stage.filters, geometry, tiling, jobs)
         first = len(schedule.queues[Queue.MATRIX])
         for band in _bands(stage, tiling):
             for block, job in enumerate(jobs):
@@ -63,6 +59,12 @@ class CodeGenerator:
             patched = range(first, len(schedule.queues[Queue.MATRIX]))
             schedule.zero_patches.append((patched, stage.zero_point))
         schedule.stage += 1
+
+    def _weights(self, filters: Filters, geometry: Geometry, tiling: Tiling, jobs: Jobs) -> Reads:
+        """The stages of a batched matmul may share their weights."""
+        if (filters, tiling) not in self._packed:
+            self._packed[filters, tiling] = weight_reads(filters, geometry, jobs, self._config)
+        return self._packed[filters, tiling]
 
     def _sweep(
         self, stage: Stage, band: _Band, piece: Piece, loops: Loops, clear: bool, finish: bool

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from systoflow_hw.config import QUEUE_BYTES, Config
@@ -28,6 +29,12 @@ Counters = dict[Register, int]
 
 _LOADS = Queue.LOAD, Queue.OPERANDS, Queue.WEIGHTS
 _WRITE_CLAIM = 2  # Writes take turns with all reads together, and two kinds often compete.
+_LOADING = Register.LOAD_BUSY, Register.LOAD_STALLED, Register.READ_BEATS
+_COUNTED = {  # Where each queue's busy time, other time and traffic go.
+    Queue.MATRIX: (Register.MATRIX_BUSY, Register.WAIT_WEIGHTS, Register.READ_BEATS),
+    Queue.DRAIN: (Register.DRAIN_BUSY, Register.DRAIN_STALLED, Register.READ_BEATS),
+    Queue.STORE: (Register.STORE_BUSY, Register.STORE_STALLED, Register.WRITE_BEATS),
+}
 _WAITS = Register.WAIT_INPUT, Register.WAIT_WEIGHTS, Register.WAIT_DRAIN
 
 
@@ -78,42 +85,32 @@ class _Core:
         self._load_busy_sum = 0.0
 
     def run(self) -> Estimate:
-        loading = Register.LOAD_BUSY, Register.LOAD_STALLED
-        storing = Register.STORE_BUSY, Register.STORE_STALLED, Register.WRITE_BEATS
-        self._simulation.run(
-            [
-                self._fetch(),
-                self._queue(
-                    Queue.MATRIX, self._matrix, Register.MATRIX_BUSY, Register.WAIT_WEIGHTS
-                ),
-                self._queue(Queue.DRAIN, self._drain, Register.DRAIN_BUSY, Register.DRAIN_STALLED),
-                self._queue(Queue.STORE, self._store, *storing),
-                *(self._queue(queue, self._load, *loading) for queue in _LOADS),
-            ]
-        )
+        self._simulation.run([self._fetch(), *map(self._queue, Queue)])
         end = max(self._simulation.now, self._answered) + timing.CONTROL_CYCLES
         return Estimate(self._records, self._snapshot(end))
 
-    def _meter(self, *counters: Register) -> Meter:
-        self._meters.append(Meter(self._simulation, *counters))
+    def _meter(self, queue: Queue) -> Meter:
+        self._meters.append(Meter(self._simulation, *_COUNTED.get(queue, _LOADING)))
         return self._meters[-1]
 
     def _fetch(self) -> Process:
         size = sum(len(self._queues[queue]) * form.BYTES for queue, form in FORMATS.items())
         cycles = timing.bus_cycles(size / self._config.cols, self._config, self._memory)
-        meter = self._meter(Register.LOAD_BUSY, Register.LOAD_STALLED)
+        meter = self._meter(Queue.LOAD)
         work = Work(cycles, cycles, ((self._code, size),))
         yield meter.work(work, busy=0, beats=size / self._config.bus_bytes)
         meter.stop()
 
-    def _queue(
-        self, queue: Queue, engine: Callable[[Queue, Any, Meter], Process], *counters: Register
-    ) -> Process:
-        meter, instructions, size = (
-            self._meter(*counters),
-            self._queues[queue],
-            FORMATS[queue].BYTES,
-        )
+    def _queue(self, queue: Queue) -> Process:
+        engines: dict[Queue, Callable[[Any, Meter], Process]] = {
+            Queue.MATRIX: self._matrix,
+            Queue.DRAIN: self._drain,
+            Queue.STORE: self._store,
+            Queue.LOAD: partial(self._load, None),
+            Queue.OPERANDS: partial(self._load, self._operands),
+            Queue.WEIGHTS: partial(self._load, self._weights),
+        }
+        meter, instructions, size = self._meter(queue), self._queues[queue], FORMATS[queue].BYTES
         starved = Register.WAIT_INPUT if queue == Queue.MATRIX else None
         batch = QUEUE_BYTES // 2 // size
         if instructions:
@@ -123,7 +120,7 @@ class _Core:
                 yield meter.wait(self._code, min(batch, len(instructions) - index) * size)
             for token in streams.tokens(instruction.take):
                 yield meter.wait(self._tokens[token], cause=starved)
-            yield from engine(queue, instruction, meter)
+            yield from engines[queue](instruction, meter)
             for token in streams.tokens(instruction.give):
                 self._simulation.deliver(self._tokens[token], self._token_delay(queue))
         meter.stop()
@@ -151,7 +148,7 @@ class _Core:
         written = self._answered - self._simulation.now if giver == Queue.STORE else 0
         return written + timing.TOKEN_CYCLES + timing.read_latency(self._memory)
 
-    def _matrix(self, _: Queue, matrix: Matrix, meter: Meter) -> Process:
+    def _matrix(self, matrix: Matrix, meter: Meter) -> Process:
         config = self._config
         lines = ceil_div(matrix.outputs, matrix.columns)
         slots = timing.slots(matrix.outputs, lines, matrix.taps, matrix.dwell)
@@ -168,7 +165,7 @@ class _Core:
             self._last_sums.append(self._simulation.now + timing.array_latency(config) + slots)
         yield meter.work(Work(timing.last_tile_cycles(tile, config)), slots)
 
-    def _drain(self, _: Queue, drain: Drain, meter: Meter) -> Process:
+    def _drain(self, drain: Drain, meter: Meter) -> Process:
         """It is taken to drain one finishing tile, as those that the compiler writes do."""
         config = self._config
         setup = timing.setup_cycles(streams.table_count(drain), drain.load_channels, config)
@@ -185,7 +182,7 @@ class _Core:
         cycles = max(busy, self._last_sums.popleft() - self._simulation.now)
         yield meter.work(Work(cycles, flows=flows), busy)
 
-    def _store(self, _: Queue, store: Transfer, meter: Meter) -> Process:
+    def _store(self, store: Transfer, meter: Meter) -> Process:
         config, memory = self._config, self._memory
         vectors, bursts = store.length * store.runs, timing.bursts_of(store, config)
         bus, latency = timing.bus_cycles(vectors, config, memory), timing.write_latency(memory)
@@ -195,21 +192,18 @@ class _Core:
             self._records.append(self._snapshot(self._simulation.now))
             flows, lag = _flows(), 0.0
         else:
+            flows = _flows((self._results, -vectors))
             # The last burst can start only when all of it has left the drain.
-            flows, lag = (
-                _flows((self._results, -vectors)),
-                timing.drain_latency(False) + bus / bursts,
-            )
+            lag = timing.drain_latency(False) + bus / bursts
         work = Work(timing.write_cycles(vectors, bursts, config, memory), bus, flows, _WRITE_CLAIM)
         yield meter.work(work, bus + bursts * latency, latency, vectors * config.beats_per_vector)
         self._answered = self._simulation.now + lag + latency
 
-    def _load(self, queue: Queue, load: Transfer, meter: Meter) -> Process:
+    def _load(self, buffer: Pool | None, load: Transfer, meter: Meter) -> Process:
         config, memory = self._config, self._memory
         vectors, bursts = load.length * load.runs, timing.bursts_of(load, config)
         bus, latency = timing.bus_cycles(vectors, config, memory), timing.read_latency(memory)
-        buffer = self._weights if queue == Queue.WEIGHTS else self._operands
-        flows = () if queue == Queue.LOAD else ((buffer, vectors),)
+        flows = ((buffer, vectors),) if buffer else ()
         work = Work(timing.read_cycles(vectors, bursts, config, memory), bus, flows)
         yield meter.work(work, bus + bursts * latency, latency, vectors * config.beats_per_vector)
 

@@ -20,11 +20,7 @@ class Meter:
     """Each step of the queue passes through `wait` or `work`, which ends the step before it."""
 
     def __init__(
-        self,
-        simulation: Simulation,
-        busy: Register,
-        stalled: Register,
-        traffic: Register = Register.READ_BEATS,
+        self, simulation: Simulation, busy: Register, stalled: Register, traffic: Register
     ) -> None:
         self._simulation = simulation
         self._busy, self._stalled, self._traffic = busy, stalled, traffic

@@ -16,12 +16,11 @@ from systoflow_systolic.compiler.tiling import Loops, Piece
 
 Jobs = Sequence[Sequence[tuple[Piece, Loops]]]
 """For each block of outputs, its pieces."""
+Reads = list[list[list[Access]]]
+"""For each of those pieces, what to stream to the array."""
 
 
-def weight_reads(
-    filters: Filters, geometry: Geometry, jobs: Jobs, config: Config
-) -> list[list[list[Access]]]:
-    """For each piece of each block, what to stream to the array."""
+def weight_reads(filters: Filters, geometry: Geometry, jobs: Jobs, config: Config) -> Reads:
     zeros = filters.zeros or HostValue.of(np.zeros(len(jobs) * config.cols, np.int8))
     zeros = zeros.then(lambda array: pad_last_axis(array, config.cols).reshape(-1, config.cols))
     if isinstance(filters.values, View):
@@ -94,7 +93,7 @@ def _place(
 
 def _from_memory(
     filters: Filters, matrix: View, zeros: Buffer, jobs: Jobs, config: Config
-) -> list[list[list[Access]]]:
+) -> Reads:
     """A blocked matrix is already in order. Copies of the zero points fill its last tile."""
 
     def reads(block: int, piece: Piece) -> list[Access]:
