@@ -121,7 +121,8 @@ def gather(
 ) -> Tensor:
     """The slices of `params` at `indices` along `axis`. An index out of range is an error."""
     axis = batch_dims if axis is None else static_integer(axis, "axis")
-    return GATHER(params, index_tensor(indices), axis=axis, batch_dims=batch_dims, name=name)
+    indices, name = index_tensor(indices), name or "GatherV2"
+    return GATHER(params, indices, axis=axis, batch_dims=batch_dims, name=name)
 
 
 def unsorted_segment_sum(

@@ -221,7 +221,7 @@ class Optimizer:
                 ),
                 trainable=False,
                 validate_shape=is_known,
-                name=f"{variable.op.name}/{self._name}",
+                name=f"{tf.get_variable_scope().prefix}{variable.op.name}/{self._name}",
             )
 
     def _apply(

@@ -202,3 +202,40 @@ def program_seeded_streams(tf, session):
     with tf.Session() as other:
         repeats = [np.array_equal(other.run(unnumbered), first) for _ in range(2)]
         return [runs, other.run(draws), repeats]
+
+
+def program_names_and_devices_of_an_optimisers_state(tf, session):
+    with tf.device(tf.train.replica_device_setter(ps_tasks=2)), tf.variable_scope("model"):
+        step = tf.train.get_or_create_global_step()
+        a, b = tf.get_variable("a", [2]), tf.Variable([1.0, 2.0], name="b")
+        loss = tf.reduce_sum(a * b)
+        adam = tf.train.AdamOptimizer()
+        trains = [adam.minimize(loss, step), adam.minimize(2 * loss, var_list=[b], name="again")]
+        trains.append(tf.train.AdamOptimizer().minimize(loss, var_list=[a]))
+        trains.append(tf.train.MomentumOptimizer(0.1, 0.9, name="Heavy").minimize(loss))
+    placed = {variable.name: variable.device for variable in tf.global_variables()}
+    return [placed, [train.name for train in trains], adam.get_slot(step, "m")]
+
+
+def program_names_of_ops(tf, session):
+    x, v = tf.placeholder(tf.float32, [None, 2]), tf.Variable(tf.ones([2, 2]))
+    made = [x, x + 1, 1 - x, x * 2, x / 2, x // 2, x**2, x > 0, abs(x), x[0], x @ v]
+    made += [tf.add(x, 1), tf.multiply(x, x), tf.matmul(x, v), tf.reduce_sum(x), tf.reduce_mean(x)]
+    made += [tf.reshape(x, [-1]), tf.transpose(x), tf.concat([x, x], 0), tf.stack([x, x])]
+    made += [tf.split(x, 2, 1)[1], tf.shape(x), tf.zeros([2]), tf.cast(x, tf.int32), tf.argmax(x)]
+    made += [tf.nn.relu(x), tf.nn.softmax(x), tf.sigmoid(x), tf.where(x > 0, x, x), tf.square(x)]
+    made += [tf.random_normal([2]), tf.one_hot([1], 2), tf.gather(x, 0), tf.tile(x, [1, 2])]
+    return [tensor.name for tensor in made]
+
+
+def program_gradients_round_state(tf, session):
+    v, x = tf.Variable(3.0), tf.constant(2.0)
+    queue = tf.FIFOQueue(1, tf.float32, shapes=[[]])
+    with tf.control_dependencies([queue.enqueue(x)]):
+        ys = [v * x, tf.assign(v, x) * x, queue.dequeue() * v, tf.stop_gradient(v) * x]
+    ys.append(tf.cond(x > 0, lambda: x, lambda: v * x))
+    session.run(v.initializer)
+    slopes = [tf.gradients(y, [v, x]) for y in ys]
+    return [[None if dx is None else session.run(dx) for dx in pair] for pair in slopes[::4]] + [
+        [dx is None for dx in pair] for pair in slopes
+    ]
