@@ -1,6 +1,6 @@
 """Compare the meaning of sentences with MiniLM, whose integer matmuls run on the accelerator.
 
-    pip install huggingface-hub tokenizers
+    pip install huggingface-hub "tokenizers>=1"
     python examples/compare_sentences.py "A cat sleeps." "The kitten is napping." "Prices rose."
 
 The model is Xenova's dynamically quantised ONNX export of sentence-transformers/all-MiniLM-L6-v2
@@ -29,7 +29,9 @@ class Embedder:
 
     def __init__(self, backend="fast"):
         self.model = tf.load_model(hf_hub_download(REPOSITORY, "onnx/model_quantized.onnx"))
-        self.tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+        self.tokenizer = Tokenizer.from_file(
+            hf_hub_download(REPOSITORY, "tokenizer.json")
+        ).compile()
         if backend == "cpu":
             config = tf.ConfigProto(device_count={"SYSTOLIC": 0})
         else:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx.inliner
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 from onnx import AttributeProto, ModelProto, NodeProto, ValueInfoProto
 
@@ -72,7 +72,7 @@ def parse(path: Path) -> ModelProto:
             raise ValueError(f"it has {size:,} bytes, and ONNX allows {MAX_FILE_BYTES:,}")
         data = path.read_bytes()
     try:
-        return ModelProto.FromString(data)
+        return onnx.load_model_from_string(data)
     except DecodeError:
         raise ModelError(
             "this is not a whole ONNX model: it is cut short, damaged, or some other kind of "

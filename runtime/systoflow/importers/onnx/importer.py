@@ -43,6 +43,9 @@ def import_model(proto: onnx.ModelProto, path: Path | None = None) -> Model:
     for op in operations:
         if op.layer:
             macs[op.layer.name] += _macs(op)
+            for result in op.outputs:
+                what = f"a result of node {op.layer.name!r} ({op.layer.op})"
+                check_size(what, result.spec.shape or (), result.dtype.numpy)
     return Model(
         graph,
         tuple(Port(x.name, tensors[x.name], scales.get(tensors[x.name])) for x in file.inputs),
@@ -81,10 +84,7 @@ def _convert(operator: Operator, file: ModelFile, tensors: dict[str, Tensor]) ->
         results = converter(inputs, attrs, opset=operator.opset, outputs=len(operator.outputs))
     if any(operator.outputs[len(results) :]):
         raise ValueError(f"it names {len(operator.outputs)} outputs, but can give {len(results)}")
-    made = {name: tensor for name, tensor in zip(operator.outputs, results, strict=False) if name}
-    for name, tensor in made.items():
-        check_size(f"its output {name!r}", tensor.spec.shape or (), tensor.dtype.numpy)
-    return made
+    return {name: tensor for name, tensor in zip(operator.outputs, results, strict=False) if name}
 
 
 def _quantizations(operations: list[Operation]) -> dict[Tensor, Quantization]:

@@ -181,6 +181,13 @@ def test_an_attribute_that_the_standard_has_but_we_lack_is_an_error(tmp_path):
     assert "'value_string' is not supported" in error_of(save(net.model(y), tmp_path))
 
 
+def test_a_size_that_only_the_feed_reveals_is_refused_before_it_is_allocated(tmp_path):
+    net = Net()
+    y = net.Pad(net.input((1, 2), declared=("batch", 2)), [2**40, 0, 0, 0])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="the limit for one tensor"):
+        run(save(net.model(y), tmp_path), X)
+
+
 def test_every_truncation_is_refused(tmp_path):
     data, path = small().SerializeToString(), tmp_path / "model.onnx"
     whole_graph = data.rindex(b"B\x04\n\x00\x10\x11")  # Where the list of opsets starts.

@@ -67,6 +67,16 @@ LAYERS = {
     "clip": (CONV, lambda n: n.Clip(n.Relu(conv(n)), -1.0, 1.3)),
     "relu between quantisers": (CONV, lambda n: n.Relu(n.qdq(conv(n), STEP, -7))),
     "pad": (CONV, lambda n: conv(n, n.Pad(image(n), [0, 0, 1, 0, 0, 0, 2, 3]), pads=[1] * 4)),
+    "causal 1-D pad": (
+        CONV,
+        lambda n: n.Conv(n.Pad(image(n, 1, 4, 9), [0, 0, 2, 0, 0, 0]), weights(n, 5, 4, 3)),
+    ),
+    "pad of one channel": (
+        CONV,
+        lambda n: n.Conv(
+            n.Pad(image(n, 1, 1, 6, 6), [0, 0, 1, 2, 0, 0, 0, 1]), weights(n, 5, 1, 3, 3)
+        ),
+    ),
     "reflected pad": (
         ["OnnxPad", *CONV],
         lambda n: conv(n, n.Pad(image(n), [0, 0, 1, 1, 0, 0, 1, 1], mode="reflect")),
@@ -110,6 +120,10 @@ LAYERS = {
         lambda n: n.AveragePool(
             image(n, 1, 4, 8, 7), **POOL_3, auto_pad="SAME_UPPER", count_include_pad=1
         ),
+    ),
+    "average of a batch of sequences": (
+        POOL,
+        lambda n: n.AveragePool(image(n, 3, 4, 9), kernel_shape=[3], pads=[2, 1]),
     ),
     "mean over time": (POOL, lambda n: n.ReduceMean(image(n, 3, 5, 8), axes=[1], keepdims=0)),
     "max": (["MaxPool", *LOOKUP], lambda n: n.MaxPool(image(n, 1, 4, 8, 8), **POOL_3, ceil_mode=1)),

@@ -1,10 +1,13 @@
 """Attributes and opsets that ONNX's node tests leave out, against onnxruntime."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import systoflow as tf
 from systoflow import onnx_backend
+from systoflow.importers.onnx.convert import CONVERTERS
 from tests.onnx_models import Net, oracle, run, save
 
 F = np.float32
@@ -174,3 +177,15 @@ def test_recurrent_and_transposed_layers_count_their_macs(tmp_path):
     z = net.GRU(net.input((6, 3, 5)), net.random(1, 12, 5), net.random(1, 12, 4), hidden_size=4)
     model = tf.load_model(save(net.model(y, z), tmp_path))
     assert [layer.macs for layer in model.layers] == [100 * 3 * 4, 6 * 3 * 12 * (5 + 4)]
+
+
+def test_the_manual_lists_every_operator():
+    lines = (Path(__file__).parents[4] / "docs" / "onnx.md").read_text("utf-8").splitlines()
+    listed = {
+        prefix + op
+        for row, prefix in (("| standard |", ""), ("| `com.microsoft` |", "com.microsoft."))
+        for line in lines
+        if line.startswith(row)
+        for op in line.removeprefix(row).strip(" |").split(", ")
+    }
+    assert listed == set(CONVERTERS)

@@ -29,7 +29,7 @@ def _scan(
     cell: str,
     inputs: Sequence[Tensor],
     optional: Sequence[Tensor | None],
-    options: dict[str, bool],
+    options: dict[str, Any],
     *,
     hidden_size: int | None = None,
     direction: str = "forward",

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from systoflow.framework import Edge, Node, dtypes, known_shape
+from systoflow.framework import Array, Edge, Node, dtypes, known_shape
 from systoflow.importers.onnx.lowering.editor import Editor, Replacement, inverse
 from systoflow.importers.onnx.lowering.products import PRODUCTS, UNIT_WINDOW, lower_raw_product
 from systoflow.importers.onnx.lowering.tables import IDENTITY_TABLE
@@ -43,15 +43,19 @@ def _reshape(node: Node, graph: Editor) -> Edge | None:
     return graph.reshape(node.inputs[0], shape)
 
 
+def _behind_moves(edge: Edge, graph: Editor) -> tuple[Edge, list[Node]]:
+    """What `edge` is a rearrangement of, and the reshapes and transposes between, in order."""
+    moves: list[Node] = []
+    while (move := graph.made_by(edge, RESHAPE, TRANSPOSE)) and len(moves) < _MOST_MOVES:
+        moves.insert(0, move)
+        edge = move.inputs[0]
+    return edge, moves
+
+
 def _lookup(node: Node, graph: Editor) -> Edge | None:
     """A table goes ahead of reshapes and transposes. One that only clamps joins its producer."""
-    x, table = node.inputs[0], node.attrs["table"]
-    moves: list[Node] = []
-    is_only_reader = graph.uses(x) == 1
-    while (move := graph.made_by(x, RESHAPE, TRANSPOSE)) and len(moves) < _MOST_MOVES:
-        moves.append(move)
-        x = move.inputs[0]
-        is_only_reader &= graph.uses(x) == 1
+    (x, moves), table = _behind_moves(node.inputs[0], graph), node.attrs["table"]
+    is_only_reader = all(graph.uses(reader.inputs[0]) == 1 for reader in (*moves, node))
     if (producer := graph.made_by(x, *_CLAMPING)) is None:
         return None
     low, high = int(table[0]), int(table[-1])
@@ -60,7 +64,7 @@ def _lookup(node: Node, graph: Editor) -> Edge | None:
         x = graph.copy(producer, low=low, high=high).edge()
     else:
         x = graph.copy(node, x).edge()
-    for move in reversed(moves):
+    for move in moves:
         x = graph.copy(move, x).edge()
     return x
 
@@ -85,25 +89,43 @@ def _dense(node: Node, graph: Editor) -> Edge | None:
     return graph.copy(node, x, graph.add_weights(weights[rows.reshape(-1)], like=node)).edge()
 
 
-def _padded_window(node: Node, graph: Editor) -> Edge | None:
-    """A Pad with the value that a window pads with anyway becomes part of the window."""
-    transpose = graph.made_by(node.inputs[0], TRANSPOSE)  # A model's first layer has one between.
-    perm = list(transpose.attrs["perm"] if transpose else range(4))
-    pad, image = graph.made_by((transpose or node).inputs[0], PAD), graph.shape(node.inputs[0])
-    if pad is None or pad.attrs["mode"] != "constant" or image is None or len(image) != 4:
+def _without_pad(edge: Edge, fill: int, graph: Editor) -> tuple[Edge, Array] | None:
+    """If `edge` was padded with `fill`: the same without that, and (before, after) for each axis."""
+    edge, moves = _behind_moves(edge, graph)
+    if (pad := graph.made_by(edge, PAD)) is None or pad.attrs["mode"] != "constant":
         return None
     x, sizes, value, axes = pad.inputs
-    given, chosen = graph.value(sizes), graph.value(axes)
-    neutral = -128 if node.op == MAX_POOL.type else node.attrs["input_zero_point"]
-    if given is None or chosen is None or graph.scalar(value) != neutral:
+    given, chosen, shape = graph.value(sizes), graph.value(axes), graph.shape(edge)
+    if given is None or chosen is None or shape is None or graph.scalar(value) != fill:
         return None
-    pairs = np.array(pad_pairs(given, chosen, 4))[perm]
-    if pairs.min() < 0 or pairs[[0, 3]].any() or graph.spec(x).dtype is not dtypes.int8:
+    pairs = np.array(pad_pairs(given, chosen, len(shape)))
+    if pairs.min() < 0 or 0 in (graph.shape(x) or [0]):
         return None
+    for move in moves:
+        old, new = (np.array(graph.shape(end)) for end in (move.inputs[0], move.edge()))
+        if move.op == TRANSPOSE.type:
+            x, pairs = graph.copy(move, x).edge(), pairs[list(move.attrs["perm"])]
+        elif np.array_equal(old[old > 1], new[new > 1]):
+            kept, pairs = pairs[old > 1], np.zeros((len(new), 2), int)
+            pairs[new > 1] = kept
+            x = graph.reshape(x, (new - pairs.sum(axis=1)).tolist(), like=move)
+        else:
+            return None
+    return x, pairs
+
+
+def _padded_window(node: Node, graph: Editor) -> Edge | None:
+    """A Pad with the value that a window pads with anyway becomes part of the window."""
+    image = graph.shape(node.inputs[0])
+    if image is None or len(image) != 4 or node.outputs[0].dtype is not dtypes.int8:
+        return None
+    fill = -128 if node.op == MAX_POOL.type else node.attrs["input_zero_point"]
+    if (found := _without_pad(node.inputs[0], fill, graph)) is None or found[1][[0, 3]].any():
+        return None
+    x, pairs = found
     filters = graph.shape(node.inputs[1]) if node.op == QUANTIZED_CONV2D.type else None
     window = node_window(node.attrs, image[1:3], filters and filters[:2])
     padding = tuple(map(tuple, (pairs[1:3] + window.pads).tolist()))
-    x = graph.transpose(x, perm, like=transpose)
     if node.op != QUANTIZED_AVG_POOL.type:
         return graph.copy(node, x, padding=padding).edge()
     if window.counts().min() < window.size:

@@ -74,7 +74,8 @@ def _ahead_of_decoder(node: Node, decoder: Node, graph: Editor) -> Replacement:
 
 def _selects(node: Node) -> bool:
     if node.op == "Resize":
-        return node.attrs["mode"] == "nearest" and node.attrs["coordinates"] != "tf_crop_and_resize"
+        crops = node.attrs["coordinates"] == "tf_crop_and_resize"
+        return node.attrs["mode"] == "nearest" and not crops
     return node.op in _SELECTIONS
 
 

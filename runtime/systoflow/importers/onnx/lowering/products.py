@@ -26,7 +26,7 @@ from systoflow.quant.rescale import Rescale, Rounding
 
 PRODUCTS = frozenset({"Conv2D", "MatMul", "BatchMatMul"})
 
-UNIT_WINDOW = {"strides": (1, 1), "dilations": (1, 1), "padding": "VALID"}
+UNIT_WINDOW: dict[str, Any] = {"strides": (1, 1), "dilations": (1, 1), "padding": "VALID"}
 
 _MOST_TERMS = 2**31 // 255**2  # So many products always sum within int32.
 _MOST_AFFINE_OPS = 8

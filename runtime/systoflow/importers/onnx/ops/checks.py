@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from systoflow.framework import Array, Spec
+from systoflow.framework import Array, Shape, Spec
+from systoflow.importers.model import check_size
 
 
 def positive_axis(axis: int, rank: int) -> int:
@@ -39,3 +40,9 @@ def require_floats(**specs: Spec) -> None:
 def unknown_sizes(x: Spec) -> Spec:
     """A tensor of the type and rank of `x`."""
     return Spec(x.dtype, None if x.shape is None else (None,) * len(x.shape))
+
+
+def grown(x: Spec, shape: Shape) -> Spec:
+    """A result that may be far larger than `x`. Fed sizes can take it past the limit."""
+    check_size("the result", shape or (), x.dtype.numpy)
+    return Spec(x.dtype, shape)

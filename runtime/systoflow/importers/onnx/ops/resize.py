@@ -10,6 +10,7 @@ import numpy as np
 
 from systoflow.framework import Array, Dims, Spec, define_op
 from systoflow.importers.onnx.ops.checks import (
+    grown,
     integers,
     positive_axes,
     require_floats,
@@ -92,7 +93,7 @@ def _resize_spec(
     if scales.value is not None and asked is not None:
         targets = _targets(tuple(x.shape[axis] for axis in axes), scales.value, asked, policy)
         changed = {axis: new for axis, (new, _) in zip(axes, targets, strict=True)}
-    return Spec(x.dtype, tuple(changed.get(axis, size) for axis, size in enumerate(x.shape)))
+    return grown(x, tuple(changed.get(axis, size) for axis, size in enumerate(x.shape)))
 
 
 def _resize(

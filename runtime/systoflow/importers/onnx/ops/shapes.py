@@ -9,6 +9,7 @@ import numpy as np
 
 from systoflow.framework import Array, Dims, Spec, broadcast_shapes, define_op
 from systoflow.importers.onnx.ops.checks import (
+    grown,
     integers,
     positive_axes,
     require_index_vectors,
@@ -50,7 +51,7 @@ def _reshape_spec(x: Spec, shape: Spec, *, allowzero: bool) -> Spec:
 
 
 def _reshape(x: Array, shape: Array, *, allowzero: bool) -> Array:
-    return np.reshape(x, _reshaped(x.shape, integers(shape), allowzero))  # type: ignore[arg-type]
+    return np.reshape(x, _reshaped(x.shape, integers(shape), allowzero))  # type: ignore[type-var]
 
 
 def _flattened(shape: Dims, axis: int) -> Dims:
@@ -64,7 +65,7 @@ def _flatten_spec(x: Spec, *, axis: int) -> Spec:
 
 
 def _flatten(x: Array, *, axis: int) -> Array:
-    return np.reshape(x, _flattened(x.shape, axis))  # type: ignore[arg-type]
+    return np.reshape(x, _flattened(x.shape, axis))  # type: ignore[type-var]
 
 
 def _squeeze_spec(x: Spec, axes: Spec) -> Spec:
@@ -96,7 +97,7 @@ def _unsqueeze_spec(x: Spec, axes: Spec) -> Spec:
 
 def _expand_spec(x: Spec, shape: Spec) -> Spec:
     require_index_vectors(shape=shape)
-    return Spec(x.dtype, broadcast_shapes(x.shape, shape.as_dims()))
+    return grown(x, broadcast_shapes(x.shape, shape.as_dims()))
 
 
 RESHAPE = define_op("OnnxReshape", infer=_reshape_spec, cpu=_reshape, moves_data=_FIRST)

@@ -8,6 +8,7 @@ import numpy as np
 
 from systoflow.framework import Array, Spec, define_op
 from systoflow.importers.onnx.ops.checks import (
+    grown,
     integers,
     positive_axes,
     positive_axis,
@@ -89,8 +90,9 @@ def pad_pairs(pads: Array, axes: Array, rank: int) -> list[tuple[int, int]]:
     chosen = positive_axes(integers(axes) or range(rank), rank)
     if pads.size != 2 * len(chosen):
         raise ValueError(f"{len(chosen)} axes need {2 * len(chosen)} pads, got {integers(pads)}")
-    pairs = dict(zip(chosen, pads.reshape(2, len(chosen)).T.tolist(), strict=True))
-    return [tuple(pairs.get(axis, (0, 0))) for axis in range(rank)]
+    sizes = integers(pads)
+    pairs = {axis: (sizes[i], sizes[len(chosen) + i]) for i, axis in enumerate(chosen)}
+    return [pairs.get(axis, (0, 0)) for axis in range(rank)]
 
 
 def _pad_spec(x: Spec, pads: Spec, value: Spec, axes: Spec, *, mode: str) -> Spec:
@@ -100,7 +102,7 @@ def _pad_spec(x: Spec, pads: Spec, value: Spec, axes: Spec, *, mode: str) -> Spe
     if x.shape is None or pads.value is None or axes.value is None:
         return unknown_sizes(x)
     pairs = zip(x.shape, pad_pairs(pads.value, axes.value, len(x.shape)), strict=True)
-    return Spec(x.dtype, tuple(None if size is None else size + sum(pad) for size, pad in pairs))
+    return grown(x, tuple(None if size is None else size + sum(pad) for size, pad in pairs))
 
 
 def _pad(x: Array, pads: Array, value: Array, axes: Array, *, mode: Any) -> Array:
@@ -118,7 +120,7 @@ def _gather_spec(x: Spec, indices: Spec, *, axis: int) -> Spec:
 
 
 def _element_key(indices: Array, axis: int) -> tuple[Array, ...]:
-    key = list(np.indices(indices.shape, sparse=True))
+    key: list[Array] = list(np.indices(indices.shape, sparse=True))
     key[axis] = indices
     return tuple(key)
 
