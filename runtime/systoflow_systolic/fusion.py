@@ -133,7 +133,7 @@ class _Translation(Operands):
     def tensor(self, edge: Edge, shape: tuple[int, ...] | None = None) -> Tensor:
         if edge in self._made:
             return self._made[edge]
-        wanted = super().tensor(edge, shape)
+        wanted = Tensor(self.shape(edge) if shape is None else shape)
         if (source := self._made.get(_source(self.graph, edge))) is None:
             return self.inputs.setdefault((edge, wanted.shape), wanted)
         if source.shape == wanted.shape:

@@ -8,6 +8,8 @@ from typing import Any
 
 from systoflow_hw.config import Config, load_config
 from systoflow_sim.memory import MemoryTiming
+from systoflow_sim.model import ModelBackend
+from systoflow_sim.rtl import RtlBackend
 from systoflow_systolic.control import DEFAULT_CYCLE_LIMIT, Backend
 
 BACKENDS = ("rtl", "fast", "board")
@@ -66,14 +68,10 @@ class DeviceOptions:
     def open_backend(self) -> Backend:
         config = self.config or load_config()
         if self.backend == "rtl":
-            from systoflow_sim.rtl import RtlBackend
-
             return RtlBackend(config, self.memory, waveforms=self.wave is not None)
         if self.backend == "fast":
-            from systoflow_sim.model import ModelBackend
-
             return ModelBackend(config)
-        from systoflow_systolic.link import SerialBackend
+        from systoflow_systolic.link import SerialBackend  # Only a board needs pyserial.
 
         return SerialBackend(str(self.port))
 

@@ -48,7 +48,7 @@ class SimulatedMemory:
         if not 0 < memory_bytes <= 1 << 32:
             raise ValueError(f"memory_bytes must be from 1 to 2**32, got {memory_bytes}")
         self.memory_bytes = memory_bytes
-        pages = mmap.mmap(-1, memory_bytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        pages = mmap.mmap(-1, memory_bytes, access=mmap.ACCESS_COPY)
         self._memory = np.frombuffer(pages, np.uint8)
 
     def read_memory(self, address: int, size: int) -> bytes:

@@ -63,6 +63,9 @@ class _Builder:
         heads = [self.dense, self.matmul_integer, self.conv_integer, self.made_weights]
         if not too_large_for and self.chance(0.5):
             images.append(self.pick(heads)(images[-1]))
+            while images[-1].value.dtype == np.int8 and self.chance(0.7):
+                tails = [self.dense, self.add, self.lookup, self.matmul_integer]
+                images.append(self.pick(tails)(images[-1]))
         inner = [image for image in images[:-1] if not image.tensor.consumers() or self.chance(0.2)]
         return [image.tensor for image in (*inner, images[-1])]
 
@@ -101,7 +104,8 @@ class _Builder:
         return self.pick([1, 3, edge - 1, edge, edge, edge + 1, self.between(1, 3 * edge // 2)])
 
     def image_shape(self):
-        return self.pick([1, 1, 1, 2]), self.between(1, 9), self.between(1, 9), self.channels()
+        height, width = (max(self.between(-1, 9), 1) for _ in range(2))  # Sequences are common.
+        return self.pick([1, 1, 1, 2, 3]), height, width, self.channels()
 
     def values(self, shape, dtype=np.int8):
         values = self.rng.integers(-128, 128, shape)

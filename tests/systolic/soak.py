@@ -16,7 +16,7 @@ from systoflow_hw.config import Config
 from tests.systolic.random_graphs import BUFFERS, random_case
 from tests.systolic.running import check_case
 
-GRAPHS_A_CONFIG = 250
+GRAPHS_A_CONFIG = 400
 
 
 def random_config(seed):

@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from systoflow_hw.config import KIB, Config
 from systoflow_sim.memory import MemoryTiming
@@ -106,7 +106,7 @@ def _draw_front(
         ]
         axes.plot(*zip(*places, strict=True), ".", color=colour, alpha=0.3)
         width = 3.5 / (order + 1)  # Fronts often coincide, and none should hide another.
-        style = {"color": colour, "linewidth": width, "markersize": 2 + 1.5 * width}
+        style: Any = {"color": colour, "linewidth": width, "markersize": 2 + 1.5 * width}
         label = f"{bandwidth:g} bytes a cycle"
         axes.step(*zip(*front, strict=True), "o-", where="post", label=label, **style)
     if chosen:

@@ -39,7 +39,8 @@ def write_plot(path: str | os.PathLike[str], records: Sequence[ProgramRecord], t
             f"{macs / max(cycles * config.pes, 1):.1%} utilisation",
             fontsize=12,
         )
-        upper, lower = figure.subfigures(2, height_ratios=[height + 0.5 for height in heights])
+        grid = figure.add_gridspec(2, height_ratios=[height + 0.5 for height in heights])
+        upper, lower = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
         bars, roofline = upper.subplots(1, 2, width_ratios=[5, 4])
         _draw_cycles(bars, layers)
         _draw_roofline(roofline, layers, records[0])
