@@ -60,7 +60,9 @@ def main():
 
     model, rng = tf.load_model(options.model), np.random.default_rng(0)
     inputs = {
-        port.name: rng.standard_normal([size or 1 for size in port.tensor.shape], np.float32)
+        port.name: rng.standard_normal(
+            [size or 1 for size in port.tensor.shape.as_list()], np.float32
+        )
         for port in model.inputs
     }
     runners = {"onnxruntime": onnxruntime_runner(options.model, inputs)}

@@ -43,7 +43,7 @@ def check_operator(operator: Operator) -> None:
     for name, kind in given.items():
         if name not in known:
             raise ValueError(f"opset {operator.opset} gives it no attribute {name!r}")
-        if kind != (wanted := known[name].type.value):
+        if kind != (wanted := int(known[name].type)):  # type: ignore[call-overload]
             names = map(AttributeProto.AttributeType.Name, (wanted, kind))
             raise ValueError(f"its attribute {name!r} must be {', got '.join(names)}")
     for name, attribute in known.items():

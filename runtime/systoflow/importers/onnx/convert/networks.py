@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from systoflow.framework import Tensor, dtypes, merge_shapes
-from systoflow.importers.onnx.convert.table import converts, dtype_of, rank_of
+from systoflow.importers.onnx.convert.table import converts, dtype_of, rank_of, size_of
 from systoflow.importers.onnx.convert.tensors import shape_of, squeeze, transpose, unsqueeze
 from systoflow.importers.onnx.ops import shapes
 from systoflow.importers.onnx.ops.checks import positive_axis
@@ -112,7 +112,7 @@ def _moments(x: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, Tensor, Tensor]:
 def _by_channel(vector: Tensor, x: Tensor) -> Tensor:
     """A value for each channel, shaped and typed to go with the channels-first `x`."""
     if x.spec.rank != 1:
-        merge_shapes(vector.spec.shape, (x.shape[1],))
+        merge_shapes(vector.spec.shape, (size_of(x, 1),))
     return unsqueeze(cast(vector, x.dtype), axes=range(1, rank_of(x) - 1))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from systoflow.framework import Tensor
 from systoflow.importers.onnx.convert.quantized import dequantize
-from systoflow.importers.onnx.convert.table import choice, converts, indices, scalar
+from systoflow.importers.onnx.convert.table import choice, converts, indices, scalar, size_of
 from systoflow.importers.onnx.convert.tensors import transpose, unsqueeze
 from systoflow.importers.onnx.ops.recurrent import ACTIVATIONS, RECURRENT, Call
 
@@ -133,7 +133,7 @@ def _real_weights(weights: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
     """They are stored transposed, with a scale for each direction or for each column of each."""
     if scale.spec.rank == 2:  # That is, one block as long as a column.
         scale, zero_point = (unsqueeze(x, axes=[1]) for x in (scale, zero_point))
-        reals = dequantize(weights, scale, zero_point, axis=1, block_size=weights.shape[1] or 0)
+        reals = dequantize(weights, scale, zero_point, axis=1, block_size=size_of(weights, 1) or 0)
     else:
         reals = dequantize(weights, scale, zero_point, axis=0)
     return transpose(reals, perm=(0, 2, 1))

@@ -15,6 +15,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from systoflow.framework import DType, Tensor, as_dtype, constant
+from systoflow.importers.onnx.ops.checks import positive_axis
 from systoflow.importers.onnx.tensors import numpy_dtype
 
 Build: TypeAlias = Callable[..., Tensor | Sequence[Tensor]]
@@ -87,6 +88,12 @@ def rank_of(x: Tensor, at_least: int = 0) -> int:
     if x.spec.rank < at_least:
         raise ValueError(f"it needs an input of {at_least} axes or more, got {x.spec}")
     return x.spec.rank
+
+
+def size_of(x: Tensor, axis: int) -> int | None:
+    """The size of one axis, if it is known before the model runs."""
+    shape = x.spec.shape
+    return None if shape is None else shape[positive_axis(axis, len(shape))]
 
 
 def indices(values: Tensor | Sequence[int] | None) -> Tensor:

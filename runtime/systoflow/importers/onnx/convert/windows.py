@@ -10,7 +10,7 @@ import numpy as np
 
 from systoflow.framework import Tensor, are_compatible
 from systoflow.importers.model import check_size
-from systoflow.importers.onnx.convert.table import choice, converts, indices
+from systoflow.importers.onnx.convert.table import choice, converts, indices, size_of
 from systoflow.importers.onnx.convert.tensors import (
     concat,
     pad,
@@ -127,7 +127,7 @@ def conv_geometry(
         raise ValueError(f"its kernel {kernel} does not match its weights, {weights.spec}")
     geometry = Geometry.read(x, kernel, strides, dilations, pads, auto_pad)
     channels = shape[0] if transposed else shape[1] and shape[1] * group
-    if group < 1 or (shape[0] or 0) % group or len({x.shape[1], channels} - {None}) > 1:
+    if group < 1 or (shape[0] or 0) % group or len({size_of(x, 1), channels} - {None}) > 1:
         raise ValueError(f"the weights {weights.spec} do not fit {group} groups of {x.spec}")
     # A channel count that comes at run time must not be taken for another number of groups.
     x.set_shape([None, channels, *[None] * geometry.rank])
@@ -135,8 +135,8 @@ def conv_geometry(
 
 
 def _biased(y: Tensor, bias: Tensor | None) -> Tensor:
-    if bias is not None and not are_compatible(bias.spec.shape, (y.shape[-1],)):
-        raise ValueError(f"its bias is {bias.spec}, but it has {y.shape[-1]} output channels")
+    if bias is not None and not are_compatible(bias.spec.shape, (size_of(y, -1),)):
+        raise ValueError(f"its bias is {bias.spec}, but it has {size_of(y, -1)} output channels")
     return y if bias is None else y + bias
 
 

@@ -90,7 +90,7 @@ def _dense(node: Node, graph: Editor) -> Edge | None:
 
 
 def _without_pad(edge: Edge, fill: int, graph: Editor) -> tuple[Edge, Array] | None:
-    """If `edge` was padded with `fill`: the same without that, and (before, after) for each axis."""
+    """If `edge` was padded with `fill`: the same without that, and each axis's (before, after)."""
     edge, moves = _behind_moves(edge, graph)
     if (pad := graph.made_by(edge, PAD)) is None or pad.attrs["mode"] != "constant":
         return None
