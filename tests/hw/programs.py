@@ -1,6 +1,6 @@
 """Constrained-random programs: every field varies, and the result never depends on timing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 import numpy as np
@@ -9,6 +9,8 @@ from systoflow_hw import isa
 from systoflow_hw.config import TABLE_BYTES
 from systoflow_hw.isa import Drain, DrainMode, Matrix, MatrixMode, Opcode, Queue, Token, Transfer
 from systoflow_hw.registers import PAGE_BYTES
+from systoflow_sim.model import ModelBackend
+from systoflow_systolic.control import Controller
 
 IMAGE_BYTES = 1024  # The part of the scratchpad in use, which even the smallest one has.
 NOISE_BYTES = 2 * PAGE_BYTES
@@ -16,33 +18,55 @@ _STORED_FOR = {taker: t for t, (giver, taker) in isa.TOKEN_ROUTES.items() if giv
 
 
 @dataclass
-class RandomProgram:
-    memory: bytes  # The whole window. Noise lies round all that is written, as guard bytes.
-    bounds: list[int]
+class Program:
     queues: dict[Queue, list[isa.Instruction]]
+    offset: int  # Of `memory` in the window, which ends with it.
+    memory: bytes  # Noise lies round all that is written, as guard bytes.
+    bounds: list[int]
     profiles: list[int]  # Where counters are stored. They are the only bytes that timing decides.
 
+    @property
+    def window_bytes(self):
+        return self.offset + len(self.memory)
+
+    def run(self, backend):
+        """The memory after a run on a back end, with the profile records blanked."""
+        backend.write_memory(self.offset, self.memory)
+        Controller(backend).run(0, self.window_bytes, self.bounds)
+        return self.without_profiles(backend.read_memory(self.offset, len(self.memory)))
+
+    def expected(self, config):
+        return self.run(ModelBackend(config, memory_bytes=self.window_bytes))
+
     def without_profiles(self, memory):
-        memory = bytearray(memory)
+        memory = np.frombuffer(memory, np.uint8).copy()
         for address in self.profiles:
-            memory[address : address + isa.PROFILE_BYTES] = bytes(isa.PROFILE_BYTES)
-        return bytes(memory)
+            memory[address : address + isa.PROFILE_BYTES] = 0
+        return memory
 
 
-def assemble(queues, data=b"", profiles=()):
-    """A window that holds `data`, then the instructions of `queues`."""
-    lists = [b"".join(map(isa.encode, queues.get(queue, []))) for queue in Queue]
+def assemble(queues, data=b"", *, profiles=(), offset=0):
+    """A program of `data`, then the instructions of `queues`, all moved `offset` bytes up."""
+    queues = {
+        queue: [
+            replace(op, address=op.address + offset) if isinstance(op, Transfer) else op
+            for op in queues.get(queue, [])
+        ]
+        for queue in Queue
+    }
+    lists = [b"".join(map(isa.encode, instructions)) for instructions in queues.values()]
     memory = bytes(data) + bytes(-len(data) % Matrix.BYTES)
-    bounds = list(accumulate(map(len, lists), initial=len(memory)))
+    bounds = list(accumulate(map(len, lists), initial=offset + len(memory)))
     memory += b"".join(lists)
-    return RandomProgram(memory + bytes(-len(memory) % PAGE_BYTES), bounds, queues, list(profiles))
+    memory += bytes(-len(memory) % PAGE_BYTES)
+    return Program(queues, offset, memory, bounds, list(profiles))
 
 
-def random_program(config, seed, *, steps=6):
+def random_program(config, seed, *, steps=6, offset=0):
     writer = _Writer(config, np.random.default_rng(seed))
     for _ in range(steps):
         writer.add_step()
-    return assemble(writer.queues, writer.data, writer.profiles)
+    return assemble(writer.queues, writer.data, profiles=writer.profiles, offset=offset)
 
 
 class _Writer:
@@ -168,6 +192,14 @@ class _Writer:
             kernel_y_step=self.pick(1, 1, 2, -1) * pitch,
             kernel_x_step=self.between(-3, 20),
         )
+        # Far-off steps and starts. The limits stay, so whatever is in the image was loaded.
+        for name in ("y_start", "x_start", "y_step", "x_step", "kernel_y_step", "kernel_x_step"):
+            if self.between(0, 30) == 0:
+                setattr(op, name, self.between(-(2**21), 2**21 - 1))
+        if self.between(0, 20) == 0:
+            empty, other = self.pick(("y_limit", "x_limit"), ("x_limit", "y_limit"))
+            setattr(op, empty, self.between(-(2**21), 0))
+            setattr(op, other, self.between(0, 2**21 - 1))
         rows = {MatrixMode.DENSE: self.config.rows, MatrixMode.DEPTHWISE: op.taps}.get(mode, 0)
         if rows:
             tiles = op.kernel_rows * op.kernel_cols * op.chunks

@@ -15,7 +15,8 @@ class WeightFeeder(wiring.Component):
 
     The rows come from `buffer`, which must hold them all, less the zero points if `centre` is set.
     With `ones` they are all 1, and nothing is taken from the buffer. With `zero_points` the one row
-    becomes the zero points. The next `start` may come with the last row's cycle: after `count`.
+    becomes the zero points, which last while the tiles that follow are centred, as the next must
+    be. The next `start` may come `count` cycles after this one.
     """
 
     def __init__(self, config: Config, *, latency: int) -> None:

@@ -1,0 +1,245 @@
+"""The registers, each way in which a program can go wrong, and the way back."""
+
+from dataclasses import replace
+
+import cocotb
+import numpy as np
+from cocotb.triggers import ClockCycles
+from cocotbext.axi import AxiResp
+
+from systoflow_hw import isa
+from systoflow_hw.isa import Drain, DrainMode, Matrix, MatrixMode, Opcode, Queue, Token, Transfer
+from systoflow_hw.registers import (
+    ADDRESS_BITS,
+    PAGE_BYTES,
+    QUEUE_BOUNDS,
+    Control,
+    Fault,
+    Register,
+    Status,
+)
+from systoflow_sim.model import ModelBackend
+from tests.hw.benches.cover import cover_points
+from tests.hw.benches.ports import ROUNDS, bench
+from tests.hw.benches.programs import SUCCESS
+from tests.hw.benches.system import CHANNELS, CONFIG, System
+from tests.hw.programs import assemble, random_program
+
+BASE, COLS = 0x8000_0000, CONFIG.cols
+SETTINGS = (Register.WINDOW_BASE, Register.WINDOW_SIZE, *QUEUE_BOUNDS)
+LOAD = Transfer(opcode=Opcode.LOAD, length=8, target_step=COLS, give=Token.FILLED)
+STORE = Transfer(opcode=Opcode.STORE, address=1024, length=4)
+SUM = Matrix(mode=MatrixMode.SUM, take=Token.FILLED, y_limit=1, x_limit=COLS)
+COPY = {  # Widens one vector to int32.
+    Queue.LOAD: [LOAD],
+    Queue.MATRIX: [SUM],
+    Queue.DRAIN: [Drain(mode=DrainMode.RAW)],
+    Queue.STORE: [STORE],
+}
+DATA = np.random.default_rng(0).bytes(2048)
+
+ILLEGAL = [
+    (Queue.MATRIX, {"opcode": 0}),
+    (Queue.MATRIX, {"give": Token.FILLED}),
+    (Queue.MATRIX, {"take": Token.FREED}),
+    (Queue.MATRIX, {"outputs": CONFIG.accumulator_depth + 1}),
+    *((Queue.MATRIX, {name: 0}) for name in ("outputs", "columns", "kernel_rows", "kernel_cols")),
+    *((Queue.MATRIX, {name: 0}) for name in ("chunks", "dwell", "taps")),
+    (Queue.MATRIX, {"mode": MatrixMode.DENSE, "taps": 2}),
+    (Queue.MATRIX, {"weight_zero": 1}),
+    *[(Queue.MATRIX, {"taps": 3})] * (CONFIG.filter_taps < 3),
+    (Queue.DRAIN, {"opcode": Opcode.MATRIX}),
+    (Queue.DRAIN, {"count": 0}),
+    *((Queue.DRAIN, {name: 3}) for name in ("rounding", "table_rounding")),
+    *((Queue.DRAIN, {"table_shift": shift}) for shift in (0, 63)),
+    (Queue.DRAIN, {"low": 1, "high": 0}),
+    (Queue.DRAIN, {"table_low": 0, "table_high": -1}),
+    (Queue.STORE, {"opcode": Opcode.LOAD}),
+    (Queue.STORE, {"opcode": Opcode.PROFILE, "length": 1}),
+    (Queue.STORE, {"opcode": Opcode.PROFILE, "length": isa.PROFILE_BYTES // COLS, "runs": 2}),
+    (Queue.LOAD, {"opcode": Opcode.STORE}),
+    *((Queue.LOAD, {name: 0}) for name in ("length", "runs")),
+    *(
+        (Queue.LOAD, {n: 1})
+        for n in ("address", "stride", "target", "target_step", "target_stride")
+    ),
+]
+
+cover = cover_points(
+    "fault",
+    "illegal noise read_error fetch_error write_error read_outside write_outside fetch_outside"
+    " past_end_of_bus reset_with_reads_open reset_with_writes_open hard_reset locked",
+)
+cover_registers = cover_points("registers", "byte_enables refused stalled interrupt")
+
+
+def changed(queue, **fields):
+    return assemble(COPY | {queue: [replace(COPY[queue][0], **fields)]}, DATA)
+
+
+async def recovers(system):
+    """After a reset, the core is as new."""
+    await system.write(Register.CONTROL, Control.RESET)
+    while (status := await system.read(Register.STATUS)) & Status.BUSY:
+        pass
+    assert (status, system.dut.irq.value) == (0, 0)
+    assert not system.reads and not system.writes, "a burst was abandoned"
+    program = assemble(COPY, DATA)
+    await system.load(program, BASE)
+    assert await system.finish() == SUCCESS
+    np.testing.assert_array_equal(system.dump(program), program.expected(CONFIG))
+
+
+async def stops_with(system, fault):
+    assert await system.finish() == (Status.INTERRUPT, fault)
+
+
+@bench(40_000)
+async def illegal_instructions_stop_the_core(dut):
+    system = await System(dut).start()
+    for queue, fields in ILLEGAL:
+        await system.load(changed(queue, **fields), BASE)
+        await stops_with(system, Fault.BAD_INSTRUCTION)
+        await system.write(Register.CONTROL, Control.RESET)
+        cover("illegal")
+    await recovers(system)
+
+
+@bench(20_000)
+async def noise_is_no_program(dut):
+    system = await System(dut).start()
+    system.latency = 40  # Long enough for every queue to have asked before the first one stops.
+    for _ in range(3 * ROUNDS):
+        system.memory.mem.write(BASE, system.rng.bytes(PAGE_BYTES))
+        await system.launch(BASE, PAGE_BYTES, range(0, 64 * len(QUEUE_BOUNDS), 64))
+        await stops_with(system, Fault.BAD_INSTRUCTION)
+        await system.write(Register.CONTROL, Control.RESET)
+        cover("noise")
+    await recovers(system)
+
+
+@bench(20_000)
+async def error_responses_stop_the_core(dut):
+    system, program = await System(dut).start(), assemble(COPY, DATA)
+    places = {"read_error": LOAD.address, "fetch_error": program.bounds[0], "write_error": 1024}
+    for point, address in places.items():
+        system.memory.broken = range(BASE + address, BASE + address + 1)
+        await system.load(program, BASE)
+        await stops_with(system, Fault.BUS_ERROR)
+        if point != "write_error":
+            assert system.dump(program).tobytes() == program.memory, "bad data was used"
+        system.memory.broken = range(0)
+        await recovers(system)
+        cover(point)
+
+
+@bench(20_000)
+async def nothing_outside_the_window_is_touched(dut):
+    """The monitor fails any burst outside it."""
+    system = await System(dut).start()
+    inside = assemble(COPY, DATA)
+    cases = {
+        "read_outside": (changed(Queue.LOAD, address=PAGE_BYTES - COLS), BASE),
+        "write_outside": (changed(Queue.STORE, address=PAGE_BYTES - COLS), BASE),
+        "fetch_outside": (replace(inside, bounds=[PAGE_BYTES] * 6 + [PAGE_BYTES + 32]), BASE),
+    }
+    for point, (program, base) in cases.items():
+        await system.load(program, base)
+        await stops_with(system, Fault.OUTSIDE_WINDOW)
+        await recovers(system)
+        cover(point)
+
+    program, last_page = changed(Queue.LOAD, address=PAGE_BYTES), 2**32 - PAGE_BYTES
+    system.memory.mem.write(last_page, program.memory)
+    await system.launch(last_page, 2 * PAGE_BYTES, program.bounds)
+    await stops_with(system, Fault.OUTSIDE_WINDOW)
+    cover("past_end_of_bus")
+
+    # A fault stands until the reset: the core neither starts nor takes new settings.
+    await system.write(Register.WINDOW_BASE, 0)
+    await system.write(Register.CONTROL, Control.START)
+    await stops_with(system, Fault.OUTSIDE_WINDOW)
+    assert await system.read(Register.WINDOW_BASE) == last_page
+    await recovers(system)
+
+
+@bench(40_000)
+@cocotb.parametrize(bursts=["reads", "writes"])
+async def a_reset_in_mid_program_leaves_the_bus_clean(dut, bursts):
+    system = await System(dut).start()
+    system.stalls, system.latency = dict.fromkeys(CHANNELS, 0.3), 30
+    for _ in range(ROUNDS):
+        program = random_program(CONFIG, int(system.rng.integers(2**32)), steps=3)
+        await system.load(program, BASE)
+        await system.write(Register.WINDOW_SIZE, 0)
+        assert await system.read(Register.WINDOW_SIZE) == program.window_bytes
+        assert await system.read(Register.STATUS) == Status.BUSY
+        cover("locked")
+        while not getattr(system, bursts):
+            await ClockCycles(dut.clk, 1)
+        cover(f"reset_with_{bursts}_open")
+        await recovers(system)
+
+
+@bench(20_000)
+async def the_reset_wire_clears_everything(dut):
+    system = await System(dut).start()
+    await system.load(random_program(CONFIG, 1, steps=2), BASE)
+    await ClockCycles(dut.clk, int(system.rng.integers(300, 500)))
+    dut.rst.value = 1
+    await ClockCycles(dut.clk, 2)
+    dut.rst.value = 0
+    model = ModelBackend(CONFIG)
+    for register in Register:
+        assert await system.read(register) == model.read_register(register), register.name
+    await recovers(system)
+    cover("hard_reset")
+
+
+@bench(20_000)
+async def registers_behave_as_the_models_do(dut):
+    system, model = await System(dut).start(), ModelBackend(CONFIG)
+    rng, host = system.rng, system.host
+    for side, names in ((host.write_if, ("aw", "w", "b")), (host.read_if, ("ar", "r"))):
+        for name in names:
+            pauses = iter(lambda: rng.random() < 0.5, None)
+            getattr(side, f"{name}_channel").set_pause_generator(pauses)
+    for register in SETTINGS * 4 * ROUNDS:
+        first = int(rng.integers(4))
+        written = rng.bytes(int(rng.integers(1, 5 - first)))
+        word = bytearray(model.read_register(register).to_bytes(4, "little"))
+        word[first : first + len(written)] = written
+        model.write_register(register, int.from_bytes(word, "little"))
+        await host.write(register + first, written)
+        assert await system.read(register) == model.read_register(register)
+        cover_registers("byte_enables", len(written) < 4)
+
+    # Only its lowest byte gives commands.
+    await host.write(Register.CONTROL + 1, bytes([Control.START]))
+    offsets = range(0, 1 << ADDRESS_BITS, 4)
+    writable = (*SETTINGS, Register.CONTROL)
+    writes = [cocotb.start_soon(host.write(o, b"\xff" * 4)) for o in offsets if o not in writable]
+    assert {(await write).resp for write in writes} == {AxiResp.SLVERR}
+    reads = [cocotb.start_soon(host.read(offset, 4)) for offset in offsets]
+    for offset, read in zip(offsets, reads, strict=True):
+        answer, known = await read, offset in list(Register)
+        value = model.read_register(offset) if known else 0
+        assert answer.resp == (AxiResp.OKAY if known else AxiResp.SLVERR)
+        assert int.from_bytes(answer.data, "little") == value
+    cover_registers("refused")
+    cover_registers("stalled")
+
+
+@bench(5_000)
+async def the_interrupt_stands_until_it_is_acknowledged(dut):
+    system = await System(dut).start()
+    await system.launch(0, 0, [0] * len(QUEUE_BOUNDS))
+    assert await system.finish() == SUCCESS
+    await ClockCycles(dut.clk, 20)
+    assert dut.irq.value
+    await system.write(Register.CONTROL, Control.ACKNOWLEDGE)
+    assert (await system.read(Register.STATUS), dut.irq.value) == (Status.DONE, 0)
+    await system.write(Register.CONTROL, Control.START | Control.RESET)
+    await ClockCycles(dut.clk, 20)
+    assert (await system.read(Register.STATUS), dut.irq.value) == (0, 0)
+    cover_registers("interrupt")

@@ -1,0 +1,81 @@
+"""Builds a design for cocotb, through the simulators' cache, and runs benches on it."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+from unittest.mock import patch
+
+import cocotb_tools.config
+from cocotb_tools.check_results import get_results
+from cocotb_tools.runner import get_runner
+
+from systoflow_hw.tidy import ASSERTIONS_MACRO
+from systoflow_hw.verilog import convert
+from systoflow_sim.builder import cached_verilog
+from systoflow_sim.cache import cache_folder, digest, fill_once
+from systoflow_sim.toolchain import require_toolchain
+from tests.hw.benches import designs
+
+TOP = "dut"
+# Only the ports are visible to Python, which leaves Verilator free to optimise the rest.
+_PORTS_ONLY = f'`verilator_config\npublic_flat_rw -module "{TOP}" -var "*"\n'
+_FLAGS = ("--no-public-flat-rw", "--assert", "-Wno-ASCRANGE", f"-D{ASSERTIONS_MACRO}")
+_COVERAGE_FLAGS = ("--coverage-line", "--coverage-toggle")
+# Python sets the pace of a bench, so the C++ is compiled as quickly as it can be.
+_MAKE = "OPT_FAST=-O0 OPT_GLOBAL=-O0 VM_PARALLEL_BUILDS=0"
+
+
+def build(name, *, coverage=False):
+    """The folder of a design's simulator."""
+    description = Path(designs.__file__).read_text()
+    verilog = cached_verilog(
+        f"bench-{name}", digest(description), lambda: convert(designs.design(name), TOP)
+    )
+    flags = [*_FLAGS, *(_COVERAGE_FLAGS if coverage else ())]
+    toolchain = require_toolchain()
+
+    def fill(folder):
+        (folder / "design.v").write_text(verilog)
+        (folder / "ports.vlt").write_text(_PORTS_ONLY)
+        cache = " OBJCACHE=ccache" if shutil.which("ccache") else ""
+        with patch.dict(os.environ, toolchain.environment() | {"MAKEFLAGS": _MAKE + cache}):
+            get_runner("verilator").build(
+                sources=[folder / "ports.vlt", folder / "design.v"],
+                hdl_toplevel=TOP,
+                build_args=flags,
+                build_dir=folder / "objects",
+                timescale=("1ns", "1ps"),
+                log_file=folder / "build.log",
+            )
+        (folder / "objects" / TOP).rename(folder / TOP)
+        shutil.rmtree(folder / "objects")
+
+    # The simulator is linked to this environment's copy of cocotb.
+    linked_to = str(cocotb_tools.config.libs_dir)
+    key = digest(verilog, *flags, linked_to, toolchain.version, _PORTS_ONLY)
+    return fill_once(cache_folder() / "benches" / f"{name}-{key}", fill)
+
+
+def run_bench(name, bench, folder, *, seed=1, rounds=1, coverage=False):
+    """Runs the module `bench` on the design `name`. Its hits and coverage are left in `folder`."""
+    results = get_runner("verilator").test(
+        test_module=f"tests.hw.benches.{bench}",
+        hdl_toplevel=TOP,
+        hdl_toplevel_lang="verilog",
+        build_dir=build(name, coverage=coverage),
+        test_dir=folder,
+        seed=seed,
+        extra_env={
+            "BENCH_DESIGN": name,
+            "BENCH_ROUNDS": str(rounds),
+            "COCOTB_MAX_FAILURES": "1",
+            "COCOTB_LOG_LEVEL": "WARNING",
+        },
+    )
+    tests, failures = get_results(results)
+    assert tests and not failures, f"{bench} on {name} fails with seed {seed}"
+
+
+if __name__ == "__main__":
+    print(build(sys.argv[1]).name)
