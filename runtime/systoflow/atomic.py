@@ -14,7 +14,10 @@ _ABANDONED_AFTER_SECONDS = 3600
 
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
     """Replace the file at `path` with `data`, and return once that has reached the disk."""
-    target = Path(path)
+    if is_stream(Path(path)):
+        Path(path).write_bytes(data)
+        return
+    target = Path(path).resolve()  # A link stays, and the file behind it is replaced.
     partial = target.with_name(f".{secrets.token_hex(8)}{_PARTIAL}")
     try:
         with partial.open("xb") as file:
@@ -25,6 +28,11 @@ def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
     finally:
         partial.unlink(missing_ok=True)
     _sync_folder(target.parent)
+
+
+def is_stream(path: Path) -> bool:
+    """Whether `path` is a pipe or a device, which can be written to but must not be replaced."""
+    return path.is_fifo() or path.is_char_device()
 
 
 def remove_abandoned_writes(folder: str | os.PathLike[str]) -> None:

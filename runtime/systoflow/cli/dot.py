@@ -40,7 +40,7 @@ def partitions_as_dot(partitions: list[GraphDef]) -> str:
     ]
     lines = [
         "digraph partitions {",
-        '  graph [fontname="Helvetica", ranksep=0.25, style="filled,rounded", penwidth=0];',
+        '  graph [fontname="Helvetica", newrank=true, ranksep=0.25, style=filled, penwidth=0];',
         '  node [fontname="Helvetica", fontsize=10, shape=box, style=filled, fillcolor=white];',
         '  edge [fontname="Helvetica", fontsize=9];',
     ]

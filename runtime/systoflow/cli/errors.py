@@ -10,6 +10,8 @@ from pathlib import Path
 
 import click
 
+from systoflow.atomic import is_stream
+
 
 class BadInput(click.ClickException):
     """Something that the user gave cannot be used. Say what, why, and how to mend it."""
@@ -50,6 +52,8 @@ def check_writable(*paths: Path | None, inputs: Iterable[Path] = ()) -> None:
     """Refuse output files that could not be written, before the work that fills them is done."""
     read, seen = {path.resolve() for path in inputs}, set[Path]()
     for path in filter(None, paths):
+        if is_stream(path):
+            continue
         if path.is_dir():
             raise BadInput(f"cannot write {path}: it is a folder. Give a file's name.")
         if not path.parent.is_dir():

@@ -97,12 +97,8 @@ def _failure(error: Exception) -> click.ClickException:
     if isinstance(error, LookupError | TypeError | AttributeError | AssertionError):
         # The text of these means little without their type.
         message = f"{error!r}\nRun again with --debug for a traceback."
-    failure = click.ClickException("\n".join(map(plain, message.split("\n"))))
-    if isinstance(error, click.ClickException):
-        failure.exit_code = error.exit_code
-    elif isinstance(error, ModelError):
-        failure.exit_code = BadInput.exit_code
-    return failure
+    kind = BadInput if isinstance(error, BadInput | ModelError) else click.ClickException
+    return kind("\n".join(map(plain, message.split("\n"))))
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -28,7 +28,7 @@ _SHADES = " .:+#@"
 @click.option(
     "--images",
     type=click.IntRange(1, _BUNDLED_IMAGES),
-    default=50,
+    default=100,
     show_default=True,
     help="How many test images to classify.",
 )

@@ -55,6 +55,7 @@ def inspect(
     note(*samples.notes)
     with target.session(model) as session:
         planned = plan(session, samples)[0]
+    target.warn_of_idle_requests(model, planned)
     report = reporting.build_report(model, target, [planned], samples=None)
     if report_path:
         reporting.write_report(report_path, report)

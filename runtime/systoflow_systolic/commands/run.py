@@ -74,7 +74,8 @@ def run(
     """Run MODEL, a .tflite or .onnx file, and show what ran where and in how many cycles."""
     is_spread = jobs > 1 or scheduler is not None
     _check_instruments(target, plot, wave, wave_layer, is_spread)
-    read = [model_path, labels_path, truth_path, *(Path(name) for group in files for name in group)]
+    named = (Path(word.rpartition("=")[2]) for group in files for word in group)
+    read = [model_path, labels_path, truth_path, *named]
     check_writable(output, report_path, trace, plot, wave, inputs=filter(None, read))
     model = target.load(model_path)
     samples = read_samples(model, files, conversion)
@@ -99,6 +100,7 @@ def run(
         results = run_samples(target, samples, trace=bool(trace or plot), **options)
 
     steps = [result.metadata for result in results]
+    target.warn_of_idle_requests(model, steps[0])
     outputs = answers.joined(model, [result.outputs for result in results])
     scores = answers.scores(model, outputs, len(sources))
     report = reporting.build_report(model, target, steps, samples.count)

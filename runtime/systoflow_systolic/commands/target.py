@@ -14,6 +14,7 @@ import click
 import systoflow as tf
 from systoflow.cli import bad_input
 from systoflow.cli.selection import select_layers
+from systoflow.cli.terminal import note
 
 if TYPE_CHECKING:
     from systoflow.importers import Model
@@ -57,6 +58,14 @@ class Target:
             options = {key: value for key, value in chosen.items() if value is not None}
             config = tf.ConfigProto(device_options={"SYSTOLIC": options | device_options})
         return tf.Session(graph=model.graph, config=config)
+
+    def warn_of_idle_requests(self, model: Model, metadata: tf.RunMetadata) -> None:
+        """Say so if `--on-cpu` names only layers whose work another layer does."""
+        layers = {layer.name: layer for layer in self.census(model, metadata)}
+        for pattern in self.on_cpu:
+            named = [layers[name] for name in select_layers(model, [pattern])]
+            if all(layer.is_offloaded for layer in named):
+                note(f"--on-cpu {pattern} moves nothing: it is part of {named[0].merged_into}")
 
     def census(self, model: Model, metadata: tf.RunMetadata) -> list[PlacedLayer]:
         """Each layer's place, with the reasons that only the command line knows."""

@@ -23,6 +23,10 @@ def test_ports_devices_reasons_and_share():
     assert (report["device_macs"], report["cycles"], report["samples"]) == (2320, None, None)
 
 
+def test_keeping_a_merged_layer_on_the_cpu_is_not_passed_over_in_silence():
+    assert "part of conv" in systoflow("inspect", "small.tflite", "--on-cpu", "pad").stderr
+
+
 def test_a_float_model_gets_the_command_that_mends_it():
     path = shared_path("models", "onnx", "encoder_float.onnx")
     text = systoflow("inspect", path).stdout

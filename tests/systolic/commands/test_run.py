@@ -1,6 +1,7 @@
 """`systoflow run`: its files, its flags, its table and its refusals."""
 
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -111,6 +112,15 @@ def test_jobs_give_the_same_outputs_and_figures(small):
     alone, spread = run()[1], run("--jobs", 2)[1]
     assert np.array_equal(np.load("y.npz")["scores"], small)
     assert alone | {"simulation_seconds": 0} == spread | {"simulation_seconds": 0}
+
+
+def test_a_link_and_a_pipe_are_written_through(small):
+    Path("y.npz").symlink_to("real.npz")
+    os.mkfifo("pipe")
+    with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)) as pipe:
+        systoflow(*SMALL, "--backend", "cpu", "--output", "y.npz", "--report", "pipe")
+        assert json.load(pipe)["samples"] == 3
+    assert Path("y.npz").is_symlink() and np.array_equal(np.load("real.npz")["scores"], small)
 
 
 def test_trace_and_plot():

@@ -1,10 +1,13 @@
 """Whole files: real models, what a model says of itself, and damaged or unsupported files."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import systoflow as tf
 from systoflow.importers.census import layer_census
+from systoflow.importers.tflite import supported_operators
 from tests.shared import shared_path
 from tests.tflite_models import TfliteBuilder, random_values, run_on_cpu, small_network
 
@@ -22,6 +25,12 @@ def test_mlperf_tiny_gives_litert_s_bits_and_its_macs(name):
         got = [session.run(y.tensor, {x.tensor: row[None]}, None, metadata) for row in inputs]
     np.testing.assert_array_equal(np.concatenate(got), expected, strict=True)
     assert sum(layer.macs for layer in layer_census(model, metadata)) == TINY_MACS[name]
+
+
+def test_the_manual_lists_the_supported_operators():
+    manual = (Path(__file__).parents[4] / "docs" / "models.md").read_text(encoding="utf-8")
+    listed = manual.partition("## TFLite operators")[2].split("\n\n")[1]
+    assert listed.replace("`", "").split() == supported_operators()
 
 
 def test_ports_have_the_file_s_names_types_and_scales(tmp_path):
