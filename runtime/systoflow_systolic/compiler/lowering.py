@@ -110,9 +110,9 @@ class _Lowering:
         whole = self._pool(layer, MatrixMode.SUM, sink)
         y, x = whole.geometry.y, whole.geometry.x
         rescalings = {n: layouts.rescaling(by, 0, self._cols) for n, by in layer.rescales.items()}
-        counts = layer.counts
-        if len(np.unique(counts)) == 1:  # The axes may then have been merged.
-            counts = np.broadcast_to(counts.flat[0], (y.outputs, x.outputs))
+        # Merging axes keeps the order of the pixels, so the counts need only the new shape.
+        counts = np.broadcast_to(layer.counts, layer.output.shape[:3])
+        counts = counts.reshape(-1, y.outputs, x.outputs)[0]
         for lines, pixels in itertools.product(_equal_runs(counts), _equal_runs(counts.T)):
             yield replace(
                 whole,

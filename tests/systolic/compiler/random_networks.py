@@ -30,7 +30,8 @@ def random_config(seed):
 def random_network(seed):
     """A few layers of any kind, and the tensors to fetch."""
     net = Net(seed)
-    x = net.input(net.pick(1, 1, 2, 3), _size(net, 12), _size(net, 12), _channels(net))
+    height, width = (net.pick(1, _size(net, 12), _size(net, 12), _size(net, 12)) for _ in range(2))
+    x = net.input(net.pick(1, 1, 2, 3), height, width, _channels(net))
     made = [x]
     for _ in range(net.rng.integers(1, 6)):
         step = net.pick(_conv, _conv, _grouped, _pool, _add, _lookup, _reshape, _concat, _dense)
@@ -56,6 +57,9 @@ def _window(net, x):
     explicit = tuple((_size(net, 4) - 1, need + _size(net, 3) - 1) for need in missing)
     pad = net.pick("SAME", explicit, "SAME_LOWER" if any(missing) else "VALID")
     strides = [net.pick(1, 1, 1, 2, 2, 3, 4) for _ in range(2)]
+    if 1 in x.shape[1:3] and net.pick(True, False):  # A sequence, whose axes the compiler merges.
+        flat = x.shape[1:3].index(1)
+        kernel[flat], strides[flat], dilations[flat], pad = 1, 1, 1, "SAME"
     return {"kernel": kernel, "strides": strides, "dilations": dilations, "pad": pad}
 
 

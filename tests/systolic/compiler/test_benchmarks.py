@@ -8,8 +8,8 @@ from systoflow_systolic import compiler
 from systoflow_systolic.accelerator import SDRAM
 from tests.shared import shared_path
 
-# About 2% above what the RTL counts. Lower them as the compiler or the core improves.
-CEILINGS = {"ic": 53_300, "kws": 20_600, "vww": 69_100, "ad": 19_700, "matmul512": 535_000}
+# Up to 2% above what the RTL counts. Lower them as the compiler or the core improves.
+CEILINGS = {"ic": 52_900, "kws": 20_600, "vww": 67_900, "ad": 19_700, "matmul512": 535_000}
 IMAGENET = ["resnet18", "resnet50", "mobilenetv2"]
 
 

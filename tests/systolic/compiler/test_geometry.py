@@ -66,6 +66,15 @@ def test_each_axis_has_its_own_kernel_and_stride(config, kind):
     net.check(config, *outputs, backend="rtl")
 
 
+@pytest.mark.parametrize("size", [(1, 7), (7, 1)], ids=["across", "down"])
+def test_every_window_runs_over_a_batch_of_sequences(size):
+    net, kernel = Net(), tuple(min(3, extent) for extent in size)
+    x = net.input(3, *size, 5)
+    pools = net.avg_pool(x, kernel), net.max_pool(x, kernel)
+    convolutions = net.conv(x, 4, kernel), net.conv(net.lookup(x), 4, kernel)
+    net.check(DEFAULT, *pools, *convolutions, net.depthwise(x, kernel))
+
+
 @on_each_core
 def test_a_row_may_be_longer_than_a_buffer(config):
     net = Net()
