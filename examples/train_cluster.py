@@ -16,7 +16,7 @@ from fashion_mnist import FOLDER, load
 
 import systoflow as tf
 
-BATCH = 192  # Of one step, which the workers share.
+BATCH = 192  # Images, which the workers share.
 
 
 class Batches(tf.train.SessionRunHook):
@@ -40,7 +40,9 @@ def classifier(pixels):
 
 def train(task, target, options):
     tf.set_random_seed(0)
-    hooks = [tf.train.StopAtStepHook(last_step=options.steps)]
+    # Without a barrier, each worker's share of a batch is a step of its own.
+    steps = options.batches * (task.num_workers if options.mode == "async" else 1)
+    hooks = [tf.train.StopAtStepHook(last_step=steps)]
     with tf.device(tf.train.replica_device_setter(cluster=task.cluster, worker_device=task.device)):
         pixels, labels = tf.placeholder(tf.uint8, [None, 28, 28]), tf.placeholder(tf.int64, [None])
         logits = classifier(pixels)
@@ -50,11 +52,11 @@ def train(task, target, options):
         tf.summary.scalar("loss", loss)
 
         step = tf.train.get_or_create_global_step()
-        # A gradient that is applied late already acts as momentum does.
-        momentum = 0.6 if options.mode == "async" else 0.9
-        rate = tf.train.cosine_decay(0.1, step, options.steps)
-        optimizer = tf.train.MomentumOptimizer(rate, momentum)
-        if options.mode != "async":
+        if options.mode == "async":
+            # Momentum's long strides overshoot when gradients come late; Adam's are bounded.
+            optimizer = tf.train.AdamOptimizer(tf.train.cosine_decay(0.001, step, steps))
+        else:
+            optimizer = tf.train.MomentumOptimizer(tf.train.cosine_decay(0.1, step, steps), 0.9)
             needed = task.num_workers - (options.mode == "backup" and task.num_workers > 1)
             optimizer = tf.train.SyncReplicasOptimizer(optimizer, needed, task.num_workers)
             hooks.append(optimizer.make_session_run_hook(task.is_chief))
@@ -81,7 +83,7 @@ def train(task, target, options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--mode", choices=["async", "sync", "backup"], default="sync")
-    parser.add_argument("--steps", type=int, default=1500)
+    parser.add_argument("--batches", type=int, default=1500)
     parser.add_argument("--logdir", type=Path, help="for checkpoints and TensorBoard's scalars")
     parser.add_argument("--data", type=Path, default=FOLDER)
     options = parser.parse_args()

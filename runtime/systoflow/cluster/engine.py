@@ -17,13 +17,16 @@ _THREAD_SETTINGS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"
 
 
 @contextlib.contextmanager
-def dask_client(processes: int, scheduler: str | None = None) -> Iterator[Any]:
+def dask_client(
+    processes: int, scheduler: str | None = None, tasks: int | None = None
+) -> Iterator[Any]:
     """A client of `scheduler`; or else of `processes` new workers, which listen on loopback only.
 
-    Either way Dask's own configuration supplies the TLS settings.
+    Either way Dask's own configuration supplies the TLS settings. `tasks` is how many will share
+    this machine's cores, if that is not one for each new worker.
     """
     with contextlib.ExitStack() as stack:
-        cluster = scheduler or stack.enter_context(_local_cluster(processes))
+        cluster = scheduler or stack.enter_context(_local_cluster(processes, tasks or processes))
         yield stack.enter_context(_distributed().Client(cluster, set_as_default=False))
 
 
@@ -60,13 +63,12 @@ def _bound(function: Callable[[Item], Result], item: Item) -> Callable[[], Resul
 
 
 @contextlib.contextmanager
-def _local_cluster(processes: int) -> Iterator[Any]:
+def _local_cluster(processes: int, tasks: int) -> Iterator[Any]:
     import dask.config
 
     security = _distributed().Security()
     settings = {
-        # Processes side by side do best with one thread each, unless the user has chosen.
-        "distributed.nanny.pre-spawn-environ": {n: os.getenv(n, "1") for n in _THREAD_SETTINGS},
+        "distributed.nanny.pre-spawn-environ": _thread_settings(tasks),
         "distributed.worker.profile.enabled": False,
         "distributed.admin.large-graph-warning-threshold": "1TB",
     }
@@ -90,6 +92,15 @@ def _local_cluster(processes: int) -> Iterator[Any]:
         ) as cluster,
     ):
         yield cluster
+
+
+def _thread_settings(tasks: int) -> dict[str, str]:
+    """BLAS threads spin as they wait, so tasks must not each take every core."""
+    from dask.system import CPU_COUNT
+
+    if any(name in os.environ for name in _THREAD_SETTINGS):
+        return {}
+    return dict.fromkeys(_THREAD_SETTINGS, str(max(CPU_COUNT // tasks, 1)))
 
 
 @contextlib.contextmanager

@@ -42,7 +42,7 @@ def launch_tasks(
     """Run until every task but the parameter servers has finished. `jobs` counts their tasks."""
     roles = [Role(job, index) for job, count in jobs.items() for index in range(count)]
     run, script = f"systoflow-{uuid.uuid4().hex}", script.absolute()
-    with dask_client(1, scheduler) as client:
+    with dask_client(1, scheduler, len(roles)) as client:
         addresses = _place(client, roles, script)
         settings = shared_settings(addresses.values())
         tasks: dict[str, dict[int, str]] = defaultdict(dict)

@@ -160,7 +160,7 @@ class Optimizer:
         name: str | None = None,
     ) -> Operation:
         """An op that updates each variable that has a gradient, then adds 1 to `global_step`."""
-        pairs = _with_gradients(list(grads_and_vars))
+        pairs = pairs_with_gradients(list(grads_and_vars))
         variables = [variable for _, variable in pairs]
         with graph_for(variables).as_default():
             with init_scope():
@@ -242,7 +242,7 @@ class Optimizer:
         return op.operation(dx, *inputs, variables=state, sparse=False)
 
 
-def _with_gradients(pairs: Sequence[tuple[Any, Any]]) -> list[tuple[Any, Variable]]:
+def pairs_with_gradients(pairs: Sequence[tuple[Any, Any]]) -> list[tuple[Any, Variable]]:
     for _, variable in pairs:
         if not isinstance(variable, Variable):
             raise TypeError(

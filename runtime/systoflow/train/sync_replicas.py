@@ -22,7 +22,7 @@ from systoflow.train.barrier import Barrier
 from systoflow.train.coordinator import Coordinator
 from systoflow.train.gradient_queue import GradientQueue
 from systoflow.train.hook import SessionRunHook
-from systoflow.train.optimizer import Optimizer, _with_gradients
+from systoflow.train.optimizer import Optimizer, pairs_with_gradients
 
 if TYPE_CHECKING:
     from systoflow.execution.session import Session
@@ -68,7 +68,7 @@ class SyncReplicasOptimizer(Optimizer):
             raise ValueError("synchronous training needs global_step")
         if self._updater is not None:
             raise ValueError("a SyncReplicasOptimizer makes one training op; make another for more")
-        pairs = _with_gradients(list(grads_and_vars))
+        pairs = pairs_with_gradients(list(grads_and_vars))
         graph = graph_for([global_step])
         with graph.as_default():
             with name_scope(name, self.get_name()):

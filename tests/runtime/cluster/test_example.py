@@ -28,7 +28,7 @@ def test_tasks_started_by_hand_match_one_process_on_the_joined_batch(
 ):
     def start(folder, task=None):
         config = tf.train.TFConfig(cluster.spec, *task).to_json() if task else ""
-        command = [sys.executable, EXAMPLE, "--steps", "20", "--logdir", tmp_path / folder]
+        command = [sys.executable, EXAMPLE, "--batches", "20", "--logdir", tmp_path / folder]
         process = subprocess.Popen(command, env={**os.environ, "TF_CONFIG": config})
         cleanup.enter_context(process)
         cleanup.callback(process.kill)

@@ -1,6 +1,7 @@
 """Whom a server lets in, and what it refuses. Nothing here binds or dials beyond 127.0.0.1."""
 
 import pickle
+import socket
 import struct
 import threading
 
@@ -118,6 +119,8 @@ def test_bad_messages_are_refused_without_harm(new_cluster, tmp_path):
         (bytes(wire.FRAME_BYTES + 1), oversized),
     ]:
         assert send_raw(cluster, frame).code() == code
+    with socket.create_connection(Address.parse(cluster.jobs["ps"][0])) as stranger:
+        stranger.sendall(pickled * 10)
     assert not (tmp_path / "sprung").exists()
     assert session.run(y) == 2
 
