@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from tests.cli import systoflow
+from tests.configs import SMALLEST
 from tests.tflite_models import TfliteBuilder, random_values
 
 pytestmark = pytest.mark.usefixtures("small")
@@ -130,9 +131,12 @@ def test_trace_and_plot():
 
 @pytest.mark.acceptance  # It needs a build of its own.
 def test_waveforms():
-    run("--wave", "all.fst", backend="rtl")
-    run("--wave", "one.fst", "--wave-layer", "pool", backend="rtl")
+    Path("core.toml").write_text(SMALLEST.to_toml())
+    run("--config", "core.toml", "--wave", "all.fst", backend="rtl")
+    run("--config", "core.toml", "--wave", "one.fst", "--wave-layer", "pool", backend="rtl")
     assert 0 < Path("one.fst").stat().st_size < Path("all.fst").stat().st_size
+    flags = "--config", "core.toml", "--wave", "none.fst", "--wave-layer", "flatten"
+    assert "is fused" in systoflow(*SMALL, *flags, status=2).stderr
 
 
 def test_names_stay_plain_text_and_any_name_can_be_an_output():
