@@ -89,13 +89,7 @@ def build_bitstream(
             break
         on_stage(f"Seed {attempt} reached only {fmax:.1f} MHz")
     path = _critical_path(timing)
-    if fmax < board.clock_mhz:
-        raise SynthesisError(
-            f"the design reaches {fmax:.1f} MHz, short of its clock of {board.clock_mhz:g} MHz. "
-            f"The slowest path takes {path['logic_ns']} ns in logic and {path['routing_ns']} ns "
-            f"in routing:\n  from {path['from']}\n  to   {path['to']}\n"
-            f"Lower the clock or try another seed; see {log_path(folder, 'nextpnr-ecp5')}"
-        )
+    _check_timing(board, fmax, path, log_path(folder, "nextpnr-ecp5"))
 
     on_stage("Packing the bitstream")
     run("ecppack", "--compress", "--input", "top.config", "--bit", BITSTREAM)
@@ -136,6 +130,19 @@ def _check_usage(line: str, board: Board) -> None:
         raise SynthesisError(
             f"the design does not fit: it needs {used} {what}, and {board.name} has {available}"
         )
+
+
+def _check_timing(board: Board, fmax: float, path: dict[str, Any], log: Path) -> None:
+    if fmax < board.clock_mhz:
+        raise SynthesisError(
+            f"the design reaches {fmax:.1f} MHz, short of its clock of {board.clock_mhz:g} MHz. "
+            f"The slowest path takes {path['logic_ns']} ns in logic and {path['routing_ns']} ns "
+            f"in routing:\n  from {path['from']}\n  to   {path['to']}\n"
+            f"Lower the clock or try another seed; see {log}"
+        )
+    # The option that lets a slow design finish, and so be reported, lets these pass too.
+    if "Hold/min time violation" in log.read_text("utf-8").rpartition("Routing complete")[2]:
+        raise SynthesisError(f"a path misses its hold time. Try another seed; see {log}")
 
 
 def _critical_path(timing: dict[str, Any]) -> dict[str, Any]:

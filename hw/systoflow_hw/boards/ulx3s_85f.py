@@ -8,7 +8,7 @@ BOARD = Board(
     platform="amaranth_boards.ulx3s:ULX3S_85F_Platform",
     loader_name="ulx3s",
     config=PRESETS["ulx3s-85f"],
-    clock_mhz=100,
+    clock_mhz=87.5,
     reset_button="button_fire",
     held_high=("esp32.gpio0",),  # Or the ESP32 may reset the FPGA.
 )

@@ -8,8 +8,7 @@ from amaranth.lib import wiring
 from amaranth.lib.cdc import FFSynchronizer
 from amaranth.lib.wiring import In
 
-# The limits that Project Trellis's ecppll keeps.
-_LEAST_COMPARISON_HZ = 3.125e6
+_LEAST_COMPARISON_HZ = 10e6  # ecppll allows 3.125 MHz, but slow comparisons may never show a lock.
 _LEAST_VCO_HZ, _MOST_VCO_HZ = 400e6, 800e6
 _MOST_FEEDBACK_DIVIDER, _MOST_OUTPUT_DIVIDER = 80, 128
 _PHASE_STEPS = 8  # In one period of the VCO.

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from systoflow_hw.boards import load_board
+from systoflow_hw.isa import Opcode, Transfer, encode
 from systoflow_hw.registers import Control, Register, Status
 from systoflow_hw.soc import protocol
 from systoflow_hw.soc.protocol import FrameDecoder, Operation, Outcome, Reply, Request, frame
@@ -112,6 +113,18 @@ def test_the_board_answers_while_it_computes_and_never_starts_twice(monkeypatch)
     link.write_register(Register.CONTROL, Control.RESET)
     line.write(start)
     assert link.read_register(Register.STATUS) == 0
+
+
+def test_the_sdram_reads_nearly_a_word_a_cycle(monkeypatch):
+    load = Transfer(opcode=Opcode.LOAD, length=8192, target_step=BOARD.config.cols)
+    link = Line(at_pins(Circuit(BOARD))).connect(monkeypatch)
+    link.write_memory(0, encode(load))
+    controller = Controller(link)
+    controller.select(0, 1 << 16, [0] * 4 + [load.BYTES] * 3)
+    controller.start()
+    counters = controller.counters()
+    assert counters[Register.READ_BEATS] == 16_384 + load.BYTES // 2
+    assert counters[Register.READ_BEATS] > 0.96 * counters[Register.CYCLES]
 
 
 def test_the_true_baud_rate_works_and_is_as_slow_as_it_should_be(monkeypatch):

@@ -87,6 +87,13 @@ def test_a_missed_clock_names_the_path_and_leaves_no_bitstream(synth, fmax):
         assert part in result.stderr
 
 
+def test_a_missed_hold_time_leaves_no_bitstream(synth):
+    warning = "print('Warning: Hold/min time violation for clock sync')"
+    result = synth(fmax=[200], **{"nextpnr-ecp5": NEXTPNR + warning})
+    assert (result.exit_code, result.files) == (1, {})
+    assert "hold time" in result.stderr
+
+
 def test_a_design_that_does_not_fit_names_the_resource_and_leaves_no_bitstream(synth, monkeypatch):
     monkeypatch.setenv("DSPS", "72")
     result = synth(fmax=[200])

@@ -1,0 +1,34 @@
+"""Each board, through the real tools."""
+
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from systoflow.cli import main
+from systoflow_hw.boards import all_boards
+
+pytestmark = pytest.mark.bitstreams
+
+
+def synth(name, output, *options):
+    return CliRunner().invoke(main, ["synth", "--board", name, "--output", str(output), *options])
+
+
+@pytest.mark.parametrize("board", all_boards().values(), ids=all_boards())
+def test_the_board_builds_and_meets_its_clock(board, tmp_path):
+    result = synth(board.name, tmp_path)
+    print(result.output)
+    assert result.exit_code == 0
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert report["fmax_mhz"] >= report["clock_mhz"] >= 75
+    assert report["dsps"] >= report["pes"] == board.config.pes
+    assert b"\xff\xff\xbd\xb3" in (tmp_path / "top.bit").read_bytes()[:200]  # The ECP5's preamble.
+
+
+def test_a_core_that_is_too_large_is_refused(tmp_path):
+    (config := tmp_path / "large.toml").write_text("rows = 2\ncols = 2\nlanes = 1\n")
+    result = synth("ulx3s-25f", tmp_path, "--config", str(config))
+    assert result.exit_code == 1
+    assert "block RAMs (DP16KD), and ulx3s-25f has 56" in result.stderr
+    assert not (tmp_path / "top.bit").exists()
