@@ -24,7 +24,7 @@ def import_model(proto: onnx.ModelProto, path: Path | None = None) -> Model:
     """The model as a graph. `path` is its file, beside which any external data lies."""
     file = ModelFile(proto, path)
     _refuse_unsupported(file.operators)
-    graph = Graph()
+    graph = Graph(free_names=True)
     with graph.as_default():
         tensors = {x.name: placeholder(x.dtype, x.shape, x.name) for x in file.inputs}
         for name, value in file.constants.items():
