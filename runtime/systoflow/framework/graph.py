@@ -41,7 +41,7 @@ class Graph:
 
     is_eager = False
 
-    def __init__(self, *, free_names: bool = True) -> None:
+    def __init__(self, *, free_names: bool = False) -> None:
         self.seed: int | None = None
         self._free_names = free_names
         self._operations: dict[str, Operation] = {}
