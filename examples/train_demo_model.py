@@ -7,12 +7,12 @@ It needs Fashion-MNIST (Xiao, Rasul and Vollgraf; Zalando SE, MIT licence), as D
 """
 
 import argparse
-import gzip
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import onnx
+from fashion_mnist import FOLDER, load
 from onnx import helper, numpy_helper
 
 import systoflow as tf
@@ -36,14 +36,6 @@ class Grid:
         low, high = min(values.min(), 0), max(values.max(), 0)
         scale = (high - low) / 255 or 1
         return cls(scale, round(-128 - low / scale))
-
-
-def load(folder, part):
-    def read(kind, header):
-        data = gzip.decompress((folder / f"{part}-{kind}-ubyte.gz").read_bytes())
-        return np.frombuffer(data, np.uint8, offset=header)
-
-    return read("images-idx3", 16).reshape(-1, 28, 28), read("labels-idx1", 8)
 
 
 def as_input(pixels):
@@ -157,7 +149,7 @@ def int8_accuracy(path, pixels, classes):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--data", type=Path, default="/usr/share/datasets/fashion-mnist")
+    parser.add_argument("--data", type=Path, default=FOLDER)
     parser.add_argument("--output", type=Path, default=DEMO_FOLDER, help="the folder to write to")
     parser.add_argument("--steps", type=int, default=1800, help=f"batches of {BATCH} images")
     options = parser.parse_args()
