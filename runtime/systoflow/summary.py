@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import os
+import re
 import threading
 import time
 import uuid
@@ -72,8 +73,12 @@ MERGE_SUMMARY = define_op("MergeSummary", infer=_merged_spec, cpu=_merged, folda
 
 
 def scalar(name: str, tensor: Any, collections: Iterable[str] | None = None) -> Tensor:
-    """A summary of one number, tagged with `name` in the current name scope."""
-    with name_scope(name, values=[tensor]) as scope:
+    """A summary of one number, tagged with `name` in the current name scope.
+
+    A character that no op's name may hold becomes an underscore.
+    """
+    tag = re.sub(r"[^-/\w.]", "_", name, flags=re.ASCII).strip("/")
+    with name_scope(tag, values=[tensor]) as scope:
         summary = SCALAR_SUMMARY(tensor, tag=scope[:-1], name=scope)
     keys = [GraphKeys.SUMMARIES] if collections is None else collections
     summary.graph.add_to_collections(keys, summary)

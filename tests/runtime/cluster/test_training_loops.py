@@ -114,14 +114,14 @@ def test_the_chief_writes_scalars_for_tensorboard(tmp_path):
     step, x = tf.train.get_or_create_global_step(), tf.placeholder(tf.float32, [])
     with tf.name_scope("model"):
         tf.summary.scalar("half", x / 2)
-    tf.summary.scalar("whole", tf.cast(x, tf.int32))
+    tf.summary.scalar("whole part", tf.cast(x, tf.int32))
     bump, options = step.assign_add(1), {"save_summaries_steps": 2, "log_step_count_steps": 2}
     with tf.train.MonitoredTrainingSession(checkpoint_dir=tmp_path, **options) as session:
         for value in range(10, 15):
             session.run(bump, {x: value})
     written = scalars(tmp_path)
     assert written["model/half"] == [(0, 5), (2, 6), (4, 7)]
-    assert written["whole"] == [(0, 10), (2, 12), (4, 14)]
+    assert written["whole_part"] == [(0, 10), (2, 12), (4, 14)]
     assert [step for step, rate in written["global_step/sec"] if rate > 0] == [2, 4]
 
 
