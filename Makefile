@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint acceptance bitstreams
+.PHONY: demo test lint docs acceptance bitstreams verify bench test-install
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -26,3 +26,19 @@ acceptance: $(INSTALLED)
 
 bitstreams: $(INSTALLED)
 	$(BIN)/pytest -m bitstreams --timeout 0 tests/bitstreams
+
+verify: $(INSTALLED)
+	$(BIN)/python -m tests.hw.verify
+
+test-install: $(INSTALLED)
+	$(BIN)/pytest -m install --timeout 0 tests/test_install.py
+
+docs: $(INSTALLED)
+	$(BIN)/python docs/generate.py
+	$(BIN)/mkdocs build
+
+bench: $(INSTALLED)
+	$(BIN)/python bench/cycles.py
+	$(BIN)/python bench/core_speed.py
+	$(BIN)/python bench/simulator.py
+	$(BIN)/python bench/cpu_speed.py

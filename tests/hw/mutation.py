@@ -45,6 +45,8 @@ TESTS = {
         "tests/sim/board/test_circuit.py": "../sim/board/test_circuit.py",
     },
 }
+# Failures that say nothing of the circuit.
+_NO_VERDICT = re.compile(r"ImportError|SyntaxError|BuildError|Command failed with|pytest-timeout\.")
 DESIGNS = {"core": ("tall", "wide", "smallest"), "soc": ("soc",)}
 
 SWAPS = {
@@ -75,6 +77,11 @@ class Mutant(NamedTuple):
     def __str__(self):
         place = f"{self.file.relative_to(SOURCE)}:{self.node.lineno}"
         return f"{place}: {ast.unparse(self.node)}  ->  {self.replacement}"
+
+    @property
+    def key(self):
+        """How the plan names it: by text, which outlasts line numbers."""
+        return self.file.name, ast.unparse(self.node).replace("|", "¦")
 
     def source(self):
         lines, node = self.file.read_bytes().splitlines(keepends=True), self.node
@@ -134,8 +141,7 @@ def python(*arguments, hardware=SOURCE):
 def remembered(work, hardware, *inputs):
     """A step takes many seconds, so its answer is kept for the same hardware and tests."""
     circuits = [*hardware.glob("*.py"), *hardware.glob("core/*.py"), *hardware.glob("soc/*.py")]
-    sources = (path.read_bytes() for path in sorted(circuits))
-    key = digest(*sources, *inputs)
+    key = digest(*(path.read_bytes() for path in sorted(circuits)), *inputs)
     folder = fill_once(
         cache_folder() / "mutants" / key, lambda f: (f / "answer").write_text(work())
     )
@@ -146,7 +152,10 @@ def simulator(hardware, design):
     """The name of a design's build, which follows from its Verilog; empty if it does not build."""
 
     def build():
-        return python("-m", "tests.hw.benches.running", design, hardware=hardware).stdout
+        done = python("-m", "tests.hw.benches.running", design, hardware=hardware)
+        if done.returncode < 0:
+            raise RuntimeError(f"the build was ended by signal {-done.returncode}")
+        return done.stdout
 
     return remembered(build, hardware, design)
 
@@ -158,7 +167,7 @@ def first_failure(hardware, part):
         def run(tests=tests):
             options = ("-xq", "--tb=line", "-p", "no:cacheprovider")
             done = python("-m", "pytest", *options, *tests.split(), hardware=hardware)
-            if done.returncode not in (0, 1):
+            if done.returncode not in (0, 1) or _NO_VERDICT.search(done.stdout):
                 raise RuntimeError(f"the tests did not run:\n{done.stdout}{done.stderr}")
             return "".join(re.findall(r"^(?:FAILED|ERROR) \S+::(\S+)", done.stdout, re.MULTILINE))
 

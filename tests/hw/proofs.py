@@ -1,7 +1,7 @@
 """Properties that SymbiYosys proves by induction, for every input and for all time.
 
-Each harness leaves its ports free. What it assumes of an instruction stream is what `Dispatch`
-proves of the queues, and the window that it holds constant is the one that `Control` proves so.
+Each harness leaves its ports free. What it assumes of an instruction stream is what `Dispatch` and
+`Queues` prove, and the window that it holds constant is the one that `Control` proves so.
 """
 
 import os
@@ -40,7 +40,7 @@ prove
 cover
 [options]
 prove: mode prove
-prove: depth 7
+prove: depth {depth}
 cover: mode cover
 cover: depth 24
 [engines]
@@ -76,12 +76,26 @@ def offers_stand(m, stream, check=Assert):
 
 def legal_instructions(m, stream, queue):
     free(m, stream.valid, stream.payload)
-    offers_stand(m, stream, Assume)
-    m.d.comb += Assume(~stream.valid | is_legal(stream.payload, queue))
+    keeps_queue_rules(m, stream, queue, Assume)
 
 
-def is_legal(instruction, queue):
-    return Cat(isa.legality(queue, instruction, CONFIG).values()).all()
+def keeps_queue_rules(m, stream, queue, check):
+    """An instruction is legal, in place a cycle before it is offered, and stays until taken."""
+    offers_stand(m, stream, check)
+    is_legal = Cat(isa.legality(queue, stream.payload, CONFIG).values()).all()
+    was_there = stream.payload.as_value() == past(m, stream.payload)
+    m.d.comb += check(~stream.valid | is_legal & was_there)
+
+
+def checked_queue(m, kind):
+    """A queue on any memory, with assertions of all that `legal_instructions` assumes."""
+    m.submodules[kind.name] = queue = InstructionQueue(CONFIG, kind)
+    memory = queue.memory
+    free(m, queue.start, queue.end, queue.o.ready)
+    free(m, memory.request.ready, memory.arrived, memory.vector)
+    offers_stand(m, memory.request)
+    keeps_queue_rules(m, queue.o, kind, Assert)
+    return queue
 
 
 def stays_in_window(m, side, channel):
@@ -92,19 +106,22 @@ def stays_in_window(m, side, channel):
     offers_stand(m, channel)
     first, beats = channel.payload.addr, channel.payload.len + 1
     last = first + beats * CONFIG.bus_bytes - 1
+    was_allowed = past(m, channel.valid | ~side.halt)
     with m.If(channel.valid):
         m.d.comb += [
             Assert(first >= window.base * PAGE_BYTES),
             Assert(last < (window.base + window.size) * PAGE_BYTES),
             Assert(first >> 12 == last >> 12),
             Assert((first % CONFIG.bus_bytes == 0) & (beats <= MAX_BURST_BEATS)),
-            Assert(past(m, channel.valid | ~side.halt)),
+            Assert(was_allowed),
             Cover((last + 1) % axi.BOUNDARY_BYTES == 0),
         ]
     m.d.comb += Cover(side.outside)
 
 
 class Proof(Elaboratable):
+    depth = 4  # Of the induction.
+
     def elaborate(self, platform):
         m = Module()
         m.domains.sync = self.domain
@@ -115,7 +132,7 @@ class Proof(Elaboratable):
         """Whether it is proved with every cover statement reached, and how many those are."""
         self.domain = ClockDomain("sync", reset_less=True)
         (folder / "design.il").write_text(rtlil.convert(self, ports=[self.domain.clk]))
-        (folder / "proof.sby").write_text(_SCRIPT)
+        (folder / "proof.sby").write_text(_SCRIPT.format(depth=self.depth))
         tools = {"yosys": "yosys", "smtbmc": "yosys-smtbmc", "witness": "yosys-witness"}
         command = ["yowasp-sby", *(f"--{flag}=yowasp-{tool}" for flag, tool in tools.items())]
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
@@ -134,14 +151,10 @@ class Proof(Elaboratable):
 class Dispatch(Proof):
     """A queue offers only legal instructions, and its tokens neither underflow nor wrap."""
 
+    depth = 7
+
     def state(self, m):
-        m.submodules.queue = queue = InstructionQueue(CONFIG, Queue.LOAD)
-        memory = queue.memory
-        free(m, queue.start, queue.end, queue.o.ready)
-        free(m, memory.request.ready, memory.arrived, memory.vector)
-        offers_stand(m, queue.o)
-        offers_stand(m, memory.request)
-        m.d.comb += Assert(~queue.o.valid | is_legal(queue.o.payload, Queue.LOAD))
+        queue = checked_queue(m, Queue.LOAD)
 
         # One counter is narrow, so that a short trace can fill it.
         for token, bits in ((Token.FREED, isa.TOKEN_BITS), (Token.STORED_FOR_LOAD, 2)):
@@ -161,6 +174,14 @@ class Dispatch(Proof):
                 Cover(taken & (counter.count == 0)),
             ]
         m.d.comb += Cover(counter.overflow)
+
+
+class Queues(Proof):
+    """The queues of the other instructions keep the same rules."""
+
+    def state(self, m):
+        for kind in (Queue.MATRIX, Queue.DRAIN, Queue.STORE, Queue.WEIGHTS):
+            free(m, checked_queue(m, kind).available)
 
 
 class Reads(Proof):
@@ -188,10 +209,6 @@ class Writes(Proof):
         m.submodules.store = store = StoreEngine(CONFIG)
         writer = store.writer
         legal_instructions(m, store.i, Queue.STORE)
-        # The queue has an instruction's fields in place before it offers it.
-        m.d.comb += Assume(
-            ~store.i.valid | (store.i.payload.opcode == past(m, store.i.payload.opcode))
-        )
         free(m, store.push, store.result, *store.counters)
         free(m, writer.w.ready, writer.b.valid, writer.b.payload)
         offers_stand(m, writer.w)
@@ -209,7 +226,7 @@ class Tiles(Proof):
 
 
 class Control(Proof):
-    """AXI4-Lite's handshakes hold, and a program ends, in its own window, on a quiet bus."""
+    """AXI4-Lite's handshakes hold, and a program keeps its window, and ends only when `quiet`."""
 
     def state(self, m):
         m.submodules.control = control = Controller(CONFIG)
@@ -231,4 +248,4 @@ class Control(Proof):
         ]
 
 
-PROOFS = (Dispatch, Reads, Writes, Tiles, Control)
+PROOFS = (Dispatch, Queues, Reads, Writes, Tiles, Control)

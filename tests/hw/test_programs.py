@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from systoflow_hw import isa
+from systoflow_hw.config import Config
 from systoflow_hw.isa import Drain, DrainMode, Matrix, MatrixMode, Opcode, Queue, Token, Transfer
 from systoflow_hw.registers import Fault, Register
 from systoflow_sim.memory import MemoryTiming
@@ -21,7 +22,20 @@ def counters_of(program, config, timing=None):
     return Controller(backend).counters()
 
 
-@each_config
+# Shapes at the edges of what a configuration allows, each with a build of its own.
+EXTREMES = {
+    "wide-and-slow": Config(rows=2, cols=32, lanes=1, bus_bytes=2, weight_bytes=2048),
+    "widest-bus": Config(rows=4, cols=32, lanes=4, bus_bytes=32),
+}
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        *(pytest.param(config, id=name) for name, config in BUILT.items()),
+        *(pytest.param(c, id=name, marks=pytest.mark.acceptance) for name, c in EXTREMES.items()),
+    ],
+)
 def test_random_programs_match_the_model(config):
     for seed in range(40):
         timing = MemoryTiming(latency=(1, 32, 200)[seed % 3], stalls=seed % 2 / 2, seed=seed)

@@ -17,6 +17,11 @@ from systoflow_sim.cache import cache_folder, digest, fill_once
 from systoflow_sim.toolchain import require_toolchain
 from tests.hw.benches import designs
 
+BENCHES = {  # Each design's benches.
+    **dict.fromkeys(designs.CORES, ("programs", "faults")),
+    "blocks": ("memory_blocks", "matrix_blocks", "drain_blocks"),
+    "soc": ("soc",),
+}
 TOP = "dut"
 # Only the ports are visible to Python, which leaves Verilator free to optimise the rest.
 _PORTS_ONLY = f'`verilator_config\npublic_flat_rw -module "{TOP}" -var "*"\n'

@@ -1,0 +1,120 @@
+"""Writes the parts of the manual that follow from the code. `make docs` runs it.
+
+Each part stands in its page between `<!-- generated: NAME -->` and `<!-- end -->`.
+"""
+
+import importlib
+import inspect
+import re
+import textwrap
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from systoflow.framework.registry import all_ops
+from systoflow_hw import isa, registers
+from systoflow_hw.config import KIB, PRESETS
+from systoflow_systolic import floats, kernels
+
+DOCS = Path(__file__).parent
+PUBLIC_MODULES = (
+    "systoflow",
+    "systoflow.errors",
+    "systoflow.extend",
+    "systoflow.layers",
+    "systoflow.losses",
+    "systoflow.math",
+    "systoflow.nn",
+    "systoflow.onnx_backend",
+    "systoflow.random",
+    "systoflow.summary",
+    "systoflow.train",
+    "systoflow_hw",
+    "systoflow_hw.boards",
+    "systoflow_hw.core",
+    "systoflow_systolic.profiling",
+)
+_PART = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [f"| {' | '.join(map(str, row))} |\n" for row in (heads, *rows)]
+    return "".join([lines[0], f"|{'---|' * len(heads)}\n", *lines[1:]])
+
+
+def names(items: Iterable[str]) -> str:
+    return textwrap.fill(" ".join(f"`{item}`" for item in items), 100) + "\n"
+
+
+def presets() -> str:
+    settings = [
+        asdict(config) | {"RAM in all, KiB": config.ram_bytes // KIB} for config in PRESETS.values()
+    ]
+    rows = ([key, *(f"{preset[key]:,}" for preset in settings)] for key in settings[0])
+    return table(["Key", *(f"`{name}`" for name in PRESETS)], rows)
+
+
+def tokens() -> str:
+    routes = isa.TOKEN_ROUTES.items()
+    rows = (
+        (f"`{t.name}`", t.bit_length() - 1, giver.name, taker.name) for t, (giver, taker) in routes
+    )
+    return table(["Token", "Bit", "Given by", "Taken by"], rows)
+
+
+def instructions() -> str:
+    sections = []
+    for form in (isa.Transfer, isa.Matrix, isa.Drain):
+        rows = (
+            (
+                f"{f.offset}..{f.offset + f.width - 1}",
+                f"`{f.name}`",
+                f.meaning + " (signed)" * f.signed,
+            )
+            for f in isa.bit_fields(form)
+        )
+        heading = f"### {form.__name__}, {form.BYTES} bytes"
+        sections += [
+            f"{heading}\n\n{inspect.getdoc(form)}\n",
+            table(["Bits", "Field", "Meaning"], rows),
+        ]
+    return "\n".join(sections)
+
+
+def codes() -> str:
+    kinds = (isa.Opcode, isa.MatrixMode, isa.DrainMode, isa.Rounding)
+    kinds += (registers.Control, registers.Status, registers.Fault)
+    rows = ((k.__name__, ", ".join(f"`{m.name}` {m.value}" for m in k)) for k in kinds)
+    return table(["Kind", "Values"], rows)
+
+
+def register_map() -> str:
+    rows = ((f"0x{r:02X}", f"`{r.name}`", registers.MEANINGS[r]) for r in registers.Register)
+    return table(["Offset", "Register", "Meaning"], rows)
+
+
+def ops() -> str:
+    always = [name for name, k in kernels.KERNELS.items() if k.affinity.name == "ALWAYS"]
+    beside = sorted({*kernels.KERNELS, *kernels.VIEWS} - set(always))
+    on_array = {*always, *beside, *floats.KERNELS}
+    groups = {
+        "On the array, unless placed elsewhere": sorted(always),
+        "On the array, when their neighbours are": beside,
+        "On the array, when placed there": sorted(floats.KERNELS),
+        "On the CPU only": [op.type for op in all_ops() if op.type not in on_array],
+    }
+    return "\n".join(f"## {title}\n\n{names(types)}" for title, types in groups.items())
+
+
+def public_names() -> str:
+    modules = map(importlib.import_module, PUBLIC_MODULES)
+    return "\n".join(f"### `{m.__name__}`\n\n{names(sorted(m.__all__))}" for m in modules)
+
+
+def refreshed(page: Path) -> str:
+    return _PART.sub(lambda part: f"{part[1]}{globals()[part[2]]()}{part[3]}", page.read_text())
+
+
+if __name__ == "__main__":
+    for page in DOCS.glob("*.md"):
+        page.write_text(refreshed(page))

@@ -1,0 +1,83 @@
+"""All of the hardware's verification, with a report. `make verify` runs it.
+
+    python -m tests.hw.verify [benches] [proofs] [mutants]
+
+Logs, coverage files and the traces of failed proofs are left in build/verify/.
+"""
+
+import os
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tests.hw import coverage, mutation
+from tests.hw.benches.running import BENCHES, run_bench
+from tests.hw.plan import explained_survivors, planned_points
+from tests.hw.proofs import PROOFS
+
+FOLDER = Path(__file__).resolve().parents[2] / "build" / "verify"
+JOBS = 2
+ROUNDS = 4
+SEED = int(os.environ.get("COCOTB_RANDOM_SEED", "2"))
+MEASURED = "tall"  # The design whose coverage is measured. It uses every part of the source.
+TARGETS = {"line": 0.95, "toggle": 0.90, "mutants": 0.95}
+
+
+def fresh(*parts):
+    shutil.rmtree(folder := FOLDER.joinpath(*parts), ignore_errors=True)
+    folder.mkdir(parents=True)
+    return folder
+
+
+def share(what, hit, total):
+    return hit >= TARGETS[what] * total, f"{what}: {hit:,} of {total:,} ({hit / total:.1%})"
+
+
+def benches():
+    def run(design, bench):
+        folder = fresh("benches", design, bench)
+        rounds = ROUNDS if design in (MEASURED, "blocks") else 2
+        try:
+            run_bench(design, bench, folder, seed=SEED, rounds=rounds, coverage=design == MEASURED)
+        except AssertionError as failure:
+            return False, str(failure)
+        return True, f"{bench} on {design}"
+
+    runs = [(design, bench) for design, names in BENCHES.items() for bench in names]
+    with ThreadPoolExecutor(JOBS) as pool:
+        yield from pool.map(run, *zip(*runs, strict=True))
+
+    hits = {
+        point for file in FOLDER.glob("benches/*/*/hits.txt") for point in file.read_text().split()
+    }
+    planned = planned_points()
+    missed = " ".join(f"MISSED {point}" for point in sorted(planned - hits))
+    yield not missed, f"cover points: {len(planned & hits)} of {len(planned)} {missed}"
+
+    hit, total = coverage.summarize(FOLDER.glob(f"benches/{MEASURED}/*/coverage.dat"))
+    yield from (share(kind, hit[kind], total[kind]) for kind in ("line", "toggle"))
+    yield from ((True, f"excluded: {total[why]:,} toggles of {why}") for why in coverage.EXCLUDED)
+
+
+def proofs():
+    def run(proof):
+        passed, covers = proof().run(fresh("proofs", proof.__name__))
+        return passed and covers > 0, f"proof {proof.__name__}: {covers} cover statements reached"
+
+    with ThreadPoolExecutor(JOBS) as pool:
+        yield from pool.map(run, PROOFS)
+
+
+def mutants():
+    caught, survivors = mutation.run(jobs=JOBS)
+    yield share("mutants", caught, caught + len(survivors))
+    for survivor in survivors:
+        yield survivor.key in explained_survivors(), f"explained in the plan: {survivor}"
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (benches, proofs, mutants)}
+    results = [result for name in sys.argv[1:] or parts for result in parts[name]()]
+    print("", *(f"{'ok  ' if passed else 'FAIL'} {text}" for passed, text in results), sep="\n")
+    sys.exit(not all(passed for passed, _ in results))

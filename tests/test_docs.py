@@ -1,0 +1,45 @@
+"""The manual's examples run, its generated parts are current, and MkDocs builds it."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLE = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+def python(*arguments, folder):
+    done = subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda page: page.name
+)
+def test_examples_run(page, tmp_path):
+    (tmp_path / "example.py").write_text("\n".join(EXAMPLE.findall(page.read_text())))
+    python("example.py", folder=tmp_path)
+
+
+def test_generated_parts_are_current(tmp_path):
+    # In a process of its own, since other tests define ops.
+    copy = shutil.copytree(ROOT / "docs", tmp_path / "docs")
+    python("generate.py", folder=copy)
+    stale = [
+        p.name for p in copy.glob("*.md") if p.read_text() != (ROOT / "docs" / p.name).read_text()
+    ]
+    assert not stale, "run `make docs`"
+
+
+def test_the_manual_builds_strictly(tmp_path):
+    python("-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path, folder=ROOT)
+
+
+def test_the_readme_lists_every_page():
+    linked = set(re.findall(r"\(docs/([\w-]+\.md)", (ROOT / "README.md").read_text()))
+    assert linked == {page.name for page in PAGES[1:]} - {"index.md"}
