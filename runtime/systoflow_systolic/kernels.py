@@ -136,10 +136,7 @@ def to_layer(node: Node, operands: Operands) -> layers.Layer:
 
 def count_macs(layer: layers.Layer) -> int:
     """One for each tap of each output."""
-    if not isinstance(layer, layers.Product):
-        return 0
-    summed = layer.weights.shape[:-1] if isinstance(layer, layers.Conv) else layer.input.shape[-1:]
-    return math.prod(layer.output.shape) * math.prod(summed)
+    return math.prod(layer.output.shape) * layer.terms if isinstance(layer, layers.Product) else 0
 
 
 def offer(node: Node, graph: GraphDef, config: Callable[[], Config]) -> Offer | Refusal:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from systoflow.cli.terminal import plain
+from systoflow.cli.terminal import plain, shortened
 from systoflow_systolic.profiling import figures
 from systoflow_systolic.profiling.figures import check_format
 from systoflow_systolic.profiling.summary import LayerProfile, profile_layers
@@ -64,7 +64,8 @@ def _draw_cycles(axes: "Axes", layers: Sequence[LayerProfile]) -> None:
         axes.barh(np.arange(len(layers)), widths, left=left, color=colour, label=name)
         left += widths
     named = range(0, len(layers), -(-len(layers) // _NAMED_LAYERS))
-    axes.set_yticks(named, [f"{_shortened(layers[i].name)}  {i + 1}" for i in named], fontsize=7)
+    labels = [f"{shortened(plain(layers[i].name), _NAME_LENGTH)}  {i + 1}" for i in named]
+    axes.set_yticks(named, labels, fontsize=7)
     axes.set(title="Cycles by layer", xlabel="cycles", ylim=(len(layers) - 0.4, -0.6))
     axes.set_xlim(0, max(cycles.max(), 1) * 1.02)
     axes.legend(ncols=3, **_BELOW)
@@ -111,8 +112,3 @@ def _draw_timeline(axes: "Axes", record: ProgramRecord) -> None:
     axes.set(title="How busy each engine is", xlabel="cycle", xlim=(0, max(line.edges[-1], 1)))
     axes.set_ylim(0, len(ENGINES))
     figures.label_plainly(axes.xaxis)
-
-
-def _shortened(name: str) -> str:
-    name = plain(name)
-    return name if len(name) <= _NAME_LENGTH else "..." + name[3 - _NAME_LENGTH :]
