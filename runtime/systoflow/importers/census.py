@@ -76,14 +76,28 @@ def layer_census(model: Model, metadata: RunMetadata) -> list[PlacedLayer]:
 
 def node_macs(node: Node, graph: GraphDef) -> int:
     """One for every kernel tap of every output. Zero where a size depends on the data."""
+    shapes = [spec.shape for spec in (*graph.input_specs(node), *node.outputs)]
+
+    def size(index: int, start: int | None = None, end: int | None = None) -> int:
+        shape = shapes[index]
+        return 0 if shape is None else math.prod(length or 0 for length in shape[start:end])
+
     if node.op in _CONVOLUTIONS:
-        summed = (graph.spec(node.inputs[1]).shape or (None,))[:-1]
-    elif node.op in _MATMULS:
+        return size(-1) * size(1, end=-1)
+    if node.op in _MATMULS:
         is_transposed = node.attrs.get("transpose_a") or node.attrs.get("adj_x")
-        summed = ((graph.spec(node.inputs[0]).shape or (None, None))[-2 if is_transposed else -1],)
-    else:
-        return 0
-    return math.prod(size or 0 for size in (*(node.outputs[0].shape or (None,)), *summed))
+        return size(-1) * (size(0, -2, -1) if is_transposed else size(0, -1))
+    if node.op == "Conv2DBackpropInput":  # Each pixel of the input meets the whole filter.
+        return size(2, end=-1) * size(1)
+    if node.op == "Recurrent":  # Each step of each sequence meets both matrices.
+        return size(0, end=2) * (size(1) + size(2))
+    if node.op == "Einsum" and len(node.inputs) == 2:
+        lengths: dict[str, int] = {}
+        for term, shape in zip(node.attrs["terms"], shapes, strict=False):
+            for letter, length in zip(term, shape or (0,) * len(term), strict=True):
+                lengths[letter] = max(lengths.get(letter, 0), length or 0)
+        return 0 if set(lengths) <= set(node.attrs["result"]) else math.prod(lengths.values())
+    return 0
 
 
 def _is_accelerator(device: str) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -39,10 +38,8 @@ def import_model(proto: onnx.ModelProto, path: Path | None = None) -> Model:
         results = {name: identity(tensors[name], name) for name in file.outputs}
     operations = graph.get_operations()
     scales = _quantizations(operations)
-    macs: defaultdict[str, int] = defaultdict(int)
     for op in operations:
         if op.layer:
-            macs[op.layer.name] += _macs(op)
             for result in op.outputs:
                 what = f"a result of node {op.layer.name!r} ({op.layer.op})"
                 check_size(what, result.spec.shape or (), result.dtype.numpy)
@@ -50,9 +47,7 @@ def import_model(proto: onnx.ModelProto, path: Path | None = None) -> Model:
         graph,
         tuple(Port(x.name, tensors[x.name], scales.get(tensors[x.name])) for x in file.inputs),
         tuple(Port(name, tensor, scales.get(tensor)) for name, tensor in results.items()),
-        tuple(
-            Layer(operator.name, operator.op, macs[operator.name]) for operator in file.operators
-        ),
+        tuple(Layer(operator.name, operator.op) for operator in file.operators),
         path or Path("model.onnx"),
     )
 
@@ -101,18 +96,3 @@ def _quantizations(operations: list[Operation]) -> dict[Tensor, Quantization]:
         if source in found:
             found.setdefault(result, found[source])
     return found
-
-
-def _macs(op: Operation) -> int:
-    """The work of the ops that reports do not count for themselves. An unknown size counts as 1."""
-
-    def size(tensor: Tensor, axes: slice = slice(None)) -> int:
-        return math.prod(length or 1 for length in (tensor.spec.shape or ())[axes])
-
-    if op.type == "Recurrent":
-        x, weights, recurrence = op.inputs[:3]
-        return size(x, slice(2)) * (size(weights) + size(recurrence))
-    if op.type == "Conv2DBackpropInput":
-        _, filters, x = op.inputs
-        return size(x, slice(-1)) * size(filters)
-    return 0

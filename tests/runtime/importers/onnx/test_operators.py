@@ -7,6 +7,7 @@ import pytest
 
 import systoflow as tf
 from systoflow import onnx_backend
+from systoflow.importers.census import layer_census
 from systoflow.importers.onnx.convert import CONVERTERS
 from tests.onnx_models import Net, oracle, run, save
 
@@ -171,12 +172,23 @@ def test_an_unknown_output_name_lists_the_real_ones(tmp_path):
             session.run("logit:0", {"x0:0": [-1, 2]})
 
 
-def test_recurrent_and_transposed_layers_count_their_macs(tmp_path):
+@pytest.mark.parametrize("is_open", [False, True])
+def test_every_kind_of_product_counts_its_macs_at_the_sizes_that_are_fed(tmp_path, is_open):
     net = Net()
-    y = net.ConvTranspose(net.input((1, 4, 5, 5)), net.random(4, 3, 2, 2))
-    z = net.GRU(net.input((6, 3, 5)), net.random(1, 12, 5), net.random(1, 12, 4), hidden_size=4)
-    model = tf.load_model(save(net.model(y, z), tmp_path))
-    assert [layer.macs for layer in model.layers] == [100 * 3 * 4, 6 * 3 * 12 * (5 + 4)]
+    image = net.input((2, 4, 5, 5), declared=["n", 4, "h", "w"] if is_open else None)
+    steps = net.input((6, 3, 5), declared=["t", "b", 5] if is_open else None)
+    outputs = (
+        net.ConvTranspose(image, net.random(4, 3, 2, 2)),
+        net.GRU(steps, net.random(1, 12, 5), net.random(1, 12, 4), hidden_size=4),
+        net.Einsum(steps, net.random(5, 7), equation="...j,jk->...k"),
+        net.Einsum(steps, steps, equation="ijk,ijk->ijk"),
+        net.Conv(image, net.random(6, 2, 3, 3), group=2),
+        net.MatMul(steps, net.random(5, 2)),
+    )
+    path = save(net.model(*outputs), tmp_path)
+    census = layer_census(tf.load_model(path), run(path, net.sample())[1])
+    wanted = [200 * 3 * 4, 18 * 12 * (5 + 4), 90 * 7, 0, 2 * 9 * 6 * 18, 90 * 2]
+    assert [layer.macs for layer in census] == wanted
 
 
 def test_the_manual_lists_every_operator():
