@@ -10,23 +10,33 @@ from pathlib import Path
 import click
 
 from systoflow.atomic import write_atomically
+from systoflow.cli.errors import BadInput
 from systoflow.cli.inputs.convert import shape_text
 from systoflow.cli.terminal import plain, short_device, shortened
 from systoflow.framework import GraphDef, Node
 
 _RENDERED = (".svg", ".png", ".pdf")
+_TEXT = (".dot", ".gv", ".txt", "")
 _LONGEST_NAME = 40
 _CPU_COLOUR, _ACCELERATOR_COLOUR = "#eeeeee", "#d6e8fa"
+
+
+def check_graph_file(path: Path) -> None:
+    """Refuse a file that `write_graph` could not make what its name says."""
+    if path.suffix.lower() not in _TEXT + _RENDERED:
+        raise BadInput(
+            f"cannot draw {path}: give it one of the endings .dot, {', '.join(_RENDERED)}"
+        )
+    if path.suffix.lower() in _RENDERED and shutil.which("dot") is None:
+        raise click.ClickException(
+            f"drawing {path} needs Graphviz's `dot`. Install it, or ask for a .dot file."
+        )
 
 
 def write_graph(partitions: list[GraphDef], path: Path) -> None:
     """Write DOT text, or a picture if the file's name ends as one's does."""
     data = partitions_as_dot(partitions).encode()
     if path.suffix.lower() in _RENDERED:
-        if shutil.which("dot") is None:
-            raise click.ClickException(
-                f"drawing {path} needs Graphviz's `dot`. Install it, or ask for a .dot file."
-            )
         command = ["dot", f"-T{path.suffix[1:].lower()}"]
         data = subprocess.run(command, input=data, capture_output=True, check=True).stdout
     write_atomically(path, data)

@@ -48,9 +48,9 @@ def require_extra(extra: str, *modules: str) -> None:
         )
 
 
-def check_writable(*paths: Path | None, inputs: Iterable[Path] = ()) -> None:
+def check_writable(*paths: Path | None, inputs: Iterable[Path | None] = ()) -> None:
     """Refuse output files that could not be written, before the work that fills them is done."""
-    read, seen = {path.resolve() for path in inputs}, set[Path]()
+    read, seen = {path.resolve() for path in inputs if path}, set[Path]()
     for path in filter(None, paths):
         if is_stream(path):
             continue

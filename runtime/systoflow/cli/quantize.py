@@ -46,7 +46,6 @@ def quantize(
     require_extra("quantize", "onnxruntime")
     from systoflow.importers.quantizer import quantize_onnx
 
-    check_writable(output, inputs=[model_path])
     if model_format(model_path) != "onnx":
         raise BadInput(
             f"{model_path} is a TFLite file, and only ONNX files can be quantised here. "
@@ -61,6 +60,7 @@ def quantize(
     if not files:
         raise click.UsageError("Missing option '--calibration'.")
     samples = read_samples(model, files, conversion)
+    check_writable(output, inputs=[model_path, *samples.files])
     note(*samples.notes)
     _check_calibration(samples)
 

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 MAX_TENSOR_BYTES = 2**31
 """No tensor that a file declares may be larger, so that a small file cannot exhaust memory."""
 
+_QUANTIZED_OPS = ("Quantize", "DynamicQuantize", "MatMulInteger", "ConvInteger")  # As prefixes.
+
 
 class ModelError(ValueError):
     """A model file is damaged, or uses something that is not supported."""
@@ -50,7 +52,7 @@ class Layer:
     name: str
     op: str
     macs: int = 0
-    """Multiply-accumulates for one run, where the importer knows them before any input comes."""
+    """Multiply-accumulates for one run, where its nodes do more than the operator asks for."""
 
 
 @dataclass(frozen=True)
@@ -65,12 +67,9 @@ class Model:
 
     @property
     def is_quantized(self) -> bool:
-        """Whether any layer gives 8-bit integers."""
-        return any(
-            tensor.dtype.name in ("int8", "uint8")
-            for operation in self.graph.get_operations()
-            if operation.layer and operation.inputs
-            for tensor in operation.outputs
+        """Whether any activation is quantised. Pixels or masks that have 8 bits are not."""
+        return any(port.quantization for port in (*self.inputs, *self.outputs)) or any(
+            op.type.startswith(_QUANTIZED_OPS) for op in self.graph.get_operations()
         )
 
     def input(self, name: str) -> Port:

@@ -15,6 +15,8 @@ import onnxruntime
 from numpy.typing import NDArray
 from onnxruntime import quantization
 
+from systoflow.importers.onnx.file import by_layer_name, inline_functions
+
 _FIRST_PER_CHANNEL_OPSET = 13
 
 # What the array runs, and what may stand between such layers. Softmax and normalisation would
@@ -45,8 +47,12 @@ def quantize_onnx(
 ) -> Path:
     """Calibrate the float model at `path` on `feeds`, and write it into `folder` as QDQ."""
     simplified, result = folder / "float.onnx", folder / "quantized.onnx"
+    model = inline_functions(onnx.load(path))
+    layers = by_layer_name(model.graph.node)
+    for name, node in layers.items():
+        node.name = name
     with _quietly():
-        _simplify(_per_channel_capable(onnx.load(path)), simplified)
+        _simplify(_per_channel_capable(model), simplified)
         quantization.quantize_static(
             simplified,
             result,
@@ -56,9 +62,27 @@ def quantize_onnx(
             per_channel=True,
             activation_type=quantization.QuantType.QInt8,
             weight_type=quantization.QuantType.QInt8,
-            nodes_to_exclude=list(keep_float),
+            nodes_to_exclude=_heirs(keep_float, layers, simplified),
         )
     return result
+
+
+def _heirs(kept: Collection[str], layers: Mapping[str, onnx.NodeProto], path: Path) -> list[str]:
+    """The nodes at `path` that do the work of the `kept` layers, which may have been fused.
+
+    A fused node has the result of the last layer in it, and the name of the first, or more.
+    """
+    if not kept:
+        return []
+    results = {result for name in kept for result in layers[name].output if result}
+    stems = tuple(f"{name}/" for name in kept)
+    return [
+        node.name
+        for node in onnx.load(path).graph.node
+        if node.name in kept
+        or (node.name not in layers and node.name.startswith(stems))
+        or not results.isdisjoint(node.output)
+    ]
 
 
 def _per_channel_capable(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -127,13 +127,3 @@ def add_attrs(
         "table_b": (-table_b if subtract else table_b).astype(np.int32),
         **Rescale.nearest(scale, rounding, output.zero_point, low, high).attrs(),
     }
-
-
-def lookup_table(
-    function: Callable[[NDArray[np.float32]], ArrayLike], source: Quantization, output: Quantization
-) -> NDArray[np.int8]:
-    """The QuantizedLookup table for ONNX's dequantise, then `function`, then quantise."""
-    with np.errstate(all="ignore"):
-        reals = np.asarray(function(source.reals().astype(np.float32)), np.float32)
-        steps = np.nan_to_num(np.rint(reals / np.float32(output.scale)))
-    return np.asarray(np.clip(steps + output.zero_point, -128, 127), np.int8)

@@ -53,12 +53,16 @@ def class_count(port: Port) -> int | None:
     return long_axes[0] if len(long_axes) == 1 else None
 
 
-def check_classes(model: Model, samples: int, labels: Sequence[str], truth: Array | None) -> None:
+def check_classes(
+    model: Model, samples: int, runs: int, labels: Sequence[str], truth: Array | None
+) -> None:
     """Refuse labels or a truth that do not go with the model's first output."""
     port = model.outputs[0]
-    if (classes := class_count(port)) is None:
+    classes, shape = class_count(port), port.shape or ()
+    rows = shape[0] if len(shape) > 1 else 1
+    if classes is None or (rows is not None and rows * runs != samples):
         raise BadInput(
-            "--labels, --top and --truth need one score a class, but the first output, "
+            "--labels, --top and --truth need one row of scores a sample, but the first output, "
             f"{port.name!r}, has shape {shape_text(port.shape)}"
         )
     if labels and len(labels) != classes:
@@ -103,7 +107,8 @@ def print_outputs(outputs: dict[str, Array]) -> None:
     """Each output's type, shape and first values."""
 
     def start(array: Array) -> str:
-        values = [f"{value:.4g}" for value in array.flat[:_SHOWN_VALUES].tolist()]
+        style = ".4g" if array.dtype.kind == "f" else ""
+        values = [format(value, style) for value in array.flat[:_SHOWN_VALUES].tolist()]
         return " ".join(values + ["..."] * (array.size > _SHOWN_VALUES))
 
     rows = ([name, a.dtype, shape_text(a.shape), start(a)] for name, a in outputs.items())

@@ -39,7 +39,7 @@ def demo(images: int, target: Target, report_path: Path | None) -> None:
 
     The images are Zalando SE's (Xiao, Rasul and Vollgraf, 2017), under the MIT licence.
     """
-    check_writable(report_path)
+    check_writable(report_path, inputs=[target.config_file])
     folder = resources.files("systoflow_systolic") / "demo"
     with resources.as_file(folder / "fashion.onnx") as path:
         model = target.load(path)

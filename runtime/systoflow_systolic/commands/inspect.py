@@ -47,11 +47,14 @@ def inspect(
 
     Nothing is compiled or simulated.
     """
-    from systoflow.cli.dot import partitions_as_dot, write_graph
+    from systoflow.cli.dot import check_graph_file, partitions_as_dot, write_graph
 
-    check_writable(report_path, dot if dot != _STANDARD_OUTPUT else None, inputs=[model_path])
+    drawing = None if dot == _STANDARD_OUTPUT else dot
+    if drawing:
+        check_graph_file(drawing)
     model = target.load(model_path)
     samples = read_samples(model, files, conversion) if files else stand_in_samples(model)
+    check_writable(report_path, drawing, inputs=[model_path, target.config_file, *samples.files])
     note(*samples.notes)
     with target.session(model) as session:
         planned = plan(session, samples)[0]

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from systoflow.atomic import write_atomically
 from systoflow.cli.terminal import counted, print_table, say, say_wrapped, short_device
+from systoflow.importers import model_format
 
 if TYPE_CHECKING:
     from systoflow import RunMetadata
@@ -169,7 +170,7 @@ def print_float_advice(report: Report, model: Model) -> None:
         return
     say()
     say("Nothing is offloaded: this is a float model, and the array runs int8.")
-    if model.path.suffix.lower() == ".tflite":
+    if model_format(model.path) == "tflite":
         say("Convert it again with a representative dataset, for full int8 quantisation.")
     else:
         paths = model.path, model.path.with_name(f"{model.path.stem}_int8.onnx")

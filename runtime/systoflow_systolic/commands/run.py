@@ -74,24 +74,28 @@ def run(
     """Run MODEL, a .tflite or .onnx file, and show what ran where and in how many cycles."""
     is_spread = jobs > 1 or scheduler is not None
     _check_instruments(target, plot, wave, wave_layer, is_spread)
-    named = (Path(word.rpartition("=")[2]) for group in files for word in group)
-    read = [model_path, labels_path, truth_path, *named]
-    check_writable(output, report_path, trace, plot, wave, inputs=filter(None, read))
     model = target.load(model_path)
     samples = read_samples(model, files, conversion)
+    read = [model_path, target.config_file, labels_path, truth_path, *samples.files]
+    check_writable(output, report_path, trace, plot, wave, inputs=read)
     sources = samples.sources()
     labels = read_labels(labels_path) if labels_path else []
     truth = read_truth(truth_path, labels) if truth_path else None
     if labels or top or truth is not None:
-        answers.check_classes(model, len(sources), labels, truth)
+        answers.check_classes(model, len(sources), len(samples), labels, truth)
     note(*samples.notes)
 
     options: dict[str, Any] = {}
-    if require_offload or wave or is_spread:
+    if require_offload or wave or plot or is_spread:
         with target.session(model) as session:
             plans = plan(session, samples)
         if require_offload:
             check_offloaded(model, target, plans)
+        if (wave or plot) and not any(planned.programs for planned in plans):
+            raise BadInput(
+                f"--{'wave' if wave else 'plot'} has nothing to show: no layer runs on the "
+                "accelerator. `systoflow inspect` says why."
+            )
         if wave:
             options = {"wave": wave, "wave_layer": _wave_layer(model, target, plans[0], wave_layer)}
     if is_spread:
@@ -156,8 +160,6 @@ def _check_instruments(
 
 def _wave_layer(model: Model, target: Target, planned: RunMetadata, name: str | None) -> str | None:
     """The layer on the accelerator whose waveform `name` asks for."""
-    if not planned.programs:
-        raise BadInput("--wave has nothing to record: no layer runs on the accelerator")
     if name is None:
         return None
     names = select_layers(model, [name])
@@ -179,6 +181,5 @@ def _write_profiles(
     if plot:
         from systoflow_systolic.profiling.plots import write_plot
 
-        if not (records := [record for step in steps for record in step.device_records]):
-            raise BadInput("--plot has nothing to draw: no layer ran on the accelerator")
+        records = [record for step in steps for record in step.device_records]
         write_plot(plot, records, model.path.name)

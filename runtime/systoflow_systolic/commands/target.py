@@ -40,6 +40,7 @@ class Target:
     """None on the CPU, and for a board that is left to report its own."""
     port: str | None = None
     on_cpu: tuple[str, ...] = ()
+    config_file: Path | None = None
 
     def load(self, path: Path) -> Model:
         """The model in a file, with the layers that `--on-cpu` names placed there."""
@@ -71,13 +72,17 @@ class Target:
         """Each layer's place, with the reasons that only the command line knows."""
         from systoflow.importers.census import layer_census
 
-        kept = set(select_layers(model, self.on_cpu))
+        kept, is_float = set(select_layers(model, self.on_cpu)), not model.is_quantized
 
         def explained(layer: PlacedLayer) -> PlacedLayer:
             if self.backend == "cpu":
                 return dataclasses.replace(layer, reason="the back end is cpu")
             if layer.name in kept and not layer.is_offloaded:
                 return dataclasses.replace(layer, reason="--on-cpu keeps it there")
+            if is_float and not layer.is_offloaded:
+                return dataclasses.replace(
+                    layer, reason="the model is float, and the array runs int8"
+                )
             if "only when it is placed there" in (layer.reason or ""):
                 return dataclasses.replace(layer, reason="it is float, and the array runs int8")
             return layer
@@ -123,7 +128,8 @@ def target_options(command: Command) -> Command:
             raise click.UsageError("--port is for a board. Add --backend board.")
         with bad_input():
             chosen = None if backend == "board" and not config else load_config(config or "default")
-        target = Target(backend, None if backend == "cpu" else chosen, port, on_cpu)
+        file = Path(config) if config and Path(config).is_file() else None
+        target = Target(backend, None if backend == "cpu" else chosen, port, on_cpu, file)
         return command(target=target, **others)
 
     decorated: Command = with_target

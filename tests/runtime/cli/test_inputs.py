@@ -172,6 +172,33 @@ def test_raw_files():
     assert_runs(runs, np.int8([[-128, 127]]))
 
 
+@pytest.mark.parametrize(("layout", "perm"), [("nhwc", (0, 3, 1, 2)), ("nchw", (0, 2, 3, 1))])
+def test_a_raw_file_is_read_in_the_layout_that_is_given(layout, perm):
+    stored = np.arange(60, dtype=np.float32).reshape((2, 2, 5, 3) if perm[1] == 3 else (2, 3, 2, 5))
+    stored.tofile("a.bin")
+    wanted = stored.transpose(perm)[:, None]
+    assert_runs(read(("float32", wanted.shape[1:]), "a.bin", layout=layout)[0], *wanted)
+    unmoved = stored[:, None]
+    assert_runs(read(("float32", unmoved.shape[1:]), "a.bin", layout=layout)[0], *unmoved)
+    with pytest.raises(BadInput, match="could be first or last"):
+        read(("float32", (1, 2, 3, 5)), "a.bin", layout=layout)
+
+
+def test_no_flag_is_passed_over_in_silence():
+    Image.fromarray(PIXELS).save("a.png")
+    PIXELS.tofile("a.bin")
+    shape = (1, *PIXELS.shape)
+    with pytest.raises(BadInput, match="--mean and --std cannot apply"):
+        read_array(("uint8", shape), PIXELS, mean=(0.5,))
+    with pytest.raises(BadInput, match="needs --raw-type"):
+        read(("int8", shape), "a.bin", integers="shifted")
+    runs, _ = read(("int8", shape, 4, 0), "a.png", integers="real")
+    assert_runs(runs, np.int8((PIXELS[None].astype(int) + 2) // 4))
+    assert "--layout moved nothing" in read_array(("uint8", shape), PIXELS, layout="nchw")[1]
+    assert "--batch changes nothing" in read_array(("uint8", shape), PIXELS, batch=2)[1]
+    assert "--batch only splits" in read(("uint8", (None, *shape[1:])), "a.png", batch=2)[1]
+
+
 def test_several_inputs_by_name_by_order_and_from_their_files():
     model = model_of(a=("int32", [1]), b=("int32", [1]))
     Path("set").mkdir()

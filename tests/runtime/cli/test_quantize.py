@@ -10,6 +10,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 from tests.cli import systoflow
+from tests.onnx_models import Net
 from tests.tflite_models import small_network
 
 QUANTIZE = ("quantize", "float.onnx", "--calibration", "x.npy", "-o", "int8.onnx")
@@ -82,11 +83,43 @@ def test_a_layer_can_stay_float():
     assert report["macs"] - report["device_macs"] == 6 * 40
 
 
+def write_with_matmul(dtype=np.float32, is_named=True):
+    net = Net()
+    image = net.Cast(net.Identity(net.input((1, 3, 6, 6), dtype)), to=onnx.TensorProto.FLOAT)
+    flat = net.Flatten(net.GlobalAveragePool(net.conv(image, 3, 8)))
+    net.Add(net.MatMul(flat, net.random(8, 5)), net.random(5))
+    net.nodes[-1].output[0] = "y"
+    for node in () if is_named else net.nodes:
+        node.name = ""
+    onnx.save(net.model("y"), "float.onnx")
+
+
+@pytest.mark.parametrize(
+    ("is_named", "layer", "macs"),
+    [(False, "Conv", 7776), (False, "MatMul_5", 40), (True, "MatMul", 40), (True, "Add", 40)],
+)
+def test_a_layer_stays_float_though_it_has_no_name_or_is_fused(is_named, layer, macs):
+    write_with_matmul(is_named=is_named)
+    systoflow(*QUANTIZE, "--keep-float", layer)
+    report = run_int8()[1]
+    assert report["macs"] - report["device_macs"] == 6 * macs
+
+
+def test_a_float_model_that_takes_pixels_is_not_taken_for_a_quantised_one():
+    write_with_matmul(np.uint8)
+    np.save("x.npy", np.random.default_rng(0).integers(0, 256, (2, 3, 6, 6), np.uint8))
+    assert "systoflow quantize" in systoflow("inspect", "float.onnx").stdout
+    systoflow(*QUANTIZE)
+    report = run_int8()[1]
+    assert report["macs"] == report["device_macs"] > 0
+
+
 def test_refusals(x):
     def refusal(model, *rest):
         return systoflow("quantize", model, *rest, status=2).stderr
 
     assert "overwritten" in refusal("float.onnx", "--calibration", "x.npy", "-o", "float.onnx")
+    assert "overwritten" in refusal("float.onnx", "--calibration", ".", "-o", "x.npy")
     assert "--calibration" in refusal("float.onnx", "-o", "int8.onnx")
     assert "TFLite" in refusal(small_network().save(Path("m.tflite")), *QUANTIZE[2:])
     np.save("nan.npy", x * np.nan)

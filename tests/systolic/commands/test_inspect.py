@@ -30,7 +30,7 @@ def test_keeping_a_merged_layer_on_the_cpu_is_not_passed_over_in_silence():
 def test_a_float_model_gets_the_command_that_mends_it():
     path = shared_path("models", "onnx", "encoder_float.onnx")
     text = systoflow("inspect", path).stdout
-    assert "it is float, and the array runs int8" in text
+    assert "the model is float, and the array runs int8" in text and "no kernel" not in text
     assert "Nothing is offloaded" in text and f"systoflow quantize {path} --calibration" in text
     assert (
         "would run on the CPU" in systoflow("inspect", path, "--require-offload", status=1).stderr
@@ -43,6 +43,7 @@ def test_dot_shows_partitions_and_transfers():
     assert dot.count("[label=Send") == dot.count("[label=Recv") == dot.count("dashed") == 2
     systoflow("inspect", "small.tflite", "--dot", "g.dot")
     assert Path("g.dot").read_text() == dot
+    assert ".svg, .png" in systoflow("inspect", "small.tflite", "--dot", "g.jpg", status=2).stderr
 
 
 @pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz")

@@ -10,6 +10,7 @@ from PIL import Image
 
 from tests.cli import systoflow
 from tests.configs import SMALLEST
+from tests.onnx_models import Net, save
 from tests.tflite_models import TfliteBuilder, random_values
 
 pytestmark = pytest.mark.usefixtures("small")
@@ -179,6 +180,36 @@ def test_bad_input_is_refused_before_anything_is_written(flags, message):
     result = systoflow(*SMALL, "--output", "out.npz", *flags.split(), status=2)
     assert message in result.stderr and "Traceback" not in result.stderr and not result.stdout
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize("command", ["run", "inspect"])
+@pytest.mark.parametrize("file", ["core.toml", "set/x.npy"])
+def test_no_file_that_is_read_is_overwritten(command, file):
+    Path("core.toml").write_text("rows = 4\ncols = 4\n")
+    Path("set").mkdir()
+    Path("x.npy").rename("set/x.npy")
+    before, flags = Path(file).read_bytes(), ("--backend", "fast", "--config", "core.toml")
+    result = systoflow(command, "small.tflite", "-i", "set", *flags, "--report", file, status=2)
+    assert "overwritten" in result.stderr and Path(file).read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [(["--plot", "p.png"], "nothing to show"), (["--top", 1], "one row of scores a sample")],
+)
+def test_what_a_model_cannot_give_is_refused_before_it_runs(flags, message):
+    net = Net()
+    path = save(net.model(net.Reshape(net.input((1, 6)), np.int64([2, 3]))), Path())
+    np.save("x.npy", np.ones((1, 6), np.float32))
+    assert message in systoflow("run", path, "-i", "x.npy", "-o", "y.npz", *flags, status=2).stderr
+    assert not Path("y.npz").exists()
+
+
+def test_integers_are_shown_in_full():
+    net = Net()
+    path = save(net.model(net.Identity(net.input((1, 1), np.int64))), Path())
+    np.save("x.npy", [[1234567]])
+    assert "1234567" in systoflow("run", path, "-i", "x.npy", "--backend", "cpu").stdout
 
 
 def test_a_damaged_model_shows_a_traceback_only_with_debug():

@@ -43,6 +43,11 @@ def shape_text(shape: Shape | None) -> str:
     return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
 
 
+def takes_reals(port: Port) -> bool:
+    """Whether an input stands for real numbers, as indices, masks and plain pixels do not."""
+    return port.dtype.kind == "f" or port.quantization is not None
+
+
 def _fits(sizes: Sequence[int], shape: Shape) -> bool:
     return len(sizes) == len(shape) and all(
         wanted in (None, size) for size, wanted in zip(sizes, shape, strict=True)
@@ -89,10 +94,29 @@ class Converter:
         if self.port.dtype.kind == "f":
             self.note("scaled pixels to 0..1; --mean and --std would normalise them")
             return np.asarray(values / np.float32(255), self.port.dtype)
+        if self.flags.integers:
+            return self._typed(values)
         if self.port.dtype == np.int8:
             self.note("took 128 from each pixel, to span the input's range")
             return np.asarray(values ^ 0x80).view(np.int8)
         return values.astype(self.port.dtype)
+
+    def raw_shape(self) -> Shape:
+        """The shape in which a file with no header holds the input."""
+        if (shape := self.port.shape) is None:
+            raise ValueError("neither a raw file nor the model gives a shape. Use a .npy file.")
+        if self.flags.layout is None or len(shape) < 4:
+            return shape
+        axes = self._likely_channel_axes()
+        if len(axes) != 1:
+            raise ValueError(
+                f"{self._wanted()}, whose channels could be first or last, so --layout cannot "
+                "tell a raw file's shape. Use a .npy file."
+            )
+        sizes = list(shape)
+        channels = sizes.pop(axes[0])
+        sizes.insert(len(shape) + _TO_OTHER_LAYOUT[self.flags.layout][0], channels)
+        return sizes
 
     def _wanted(self) -> str:
         return f"input {self.port.name!r} takes {self.port.dtype} {shape_text(self.port.shape)}"
@@ -104,9 +128,7 @@ class Converter:
             return None
         if len(shape) == 3 and shape[0] in (1, None) and shape[-1] not in _CHANNEL_COUNTS:
             return None
-        axes = [
-            axis for axis in (-3, -1) if len(shape) in (3, 4) and shape[axis] in _CHANNEL_COUNTS
-        ]
+        axes = self._likely_channel_axes()
         if len(axes) == 1:
             return axes[0]
         if not axes and not (len(shape) == 4 and shape[-3] is None and shape[-1] is None):
@@ -118,8 +140,16 @@ class Converter:
             )
         return _TO_OTHER_LAYOUT[self.flags.layout][0]
 
+    def _likely_channel_axes(self) -> list[int]:
+        shape = self.port.shape or ()
+        return [
+            axis for axis in (-3, -1) if len(shape) in (3, 4) and shape[axis] in _CHANNEL_COUNTS
+        ]
+
     def _runs(self, array: Array) -> list[Array]:
         if (runs := self._split(array)) is not None:
+            if self.flags.layout and array.ndim >= 3:
+                self.note("fits the input as it is, so --layout moved nothing")
             return runs
         problem = f"it has shape {shape_text(array.shape)}, but {self._wanted()}"
         for layout, move in _TO_OTHER_LAYOUT.items() if array.ndim >= 3 else ():
@@ -159,8 +189,7 @@ class Converter:
         return None
 
     def _typed(self, array: Array) -> Array:
-        dtype, flags = self.port.dtype, self.flags
-        is_real = dtype.kind == "f" or self.port.quantization is not None
+        dtype, flags, is_real = self.port.dtype, self.flags, takes_reals(self.port)
         if is_real and (flags.mean or flags.std):
             if array.dtype.kind != "f" and array.dtype != np.uint8 and flags.integers != "real":
                 raise ValueError(

@@ -15,7 +15,7 @@ import numpy as np
 
 from systoflow.cli.errors import BadInput, bad_input
 from systoflow.cli.inputs import arrays
-from systoflow.cli.inputs.convert import Array, Conversion, Converter, shape_text
+from systoflow.cli.inputs.convert import Array, Conversion, Converter, shape_text, takes_reals
 from systoflow.importers.model import Model, Port, check_size
 
 if TYPE_CHECKING:
@@ -50,6 +50,7 @@ class Samples:
     """By the name of the input, with one piece a run."""
     notes: tuple[str, ...] = ()
     """What was converted, for the user to see."""
+    files: tuple[Path, ...] = ()
 
     def __len__(self) -> int:
         return max(map(len, self.pieces.values()), default=1)
@@ -93,6 +94,11 @@ class Samples:
 
 def read_samples(model: Model, groups: Sequence[Sequence[str]], flags: Conversion) -> Samples:
     """Read the files that follow each `--input`. The first of a group may start with `NAME=`."""
+    if (flags.mean or flags.std) and not any(map(takes_reals, model.inputs)):
+        raise BadInput(
+            f"--mean and --std cannot apply: {model.path.name} takes only integers with no scale. "
+            "Leave them out."
+        )
     reader = _Reader(model, flags)
     named = [_split_name(model, group) for group in groups]
     unnamed = [port for port in model.inputs if port not in [port for port, _ in named]]
@@ -152,6 +158,7 @@ class _Reader:
         self._model, self._flags = model, flags
         self._pieces: dict[str, list[Piece]] = {port.name: [] for port in model.inputs}
         self._notes: dict[str, dict[Path, None]] = defaultdict(dict)
+        self._read: list[Path] = []
 
     def files(self, path: Path) -> Iterator[Path]:
         """A file itself, or the files in and under a folder."""
@@ -173,6 +180,7 @@ class _Reader:
 
     def read(self, path: Path, port: Port | None, fallback: Port | None) -> None:
         """Read one file, for `port` if given, else for the inputs it names, else for `fallback`."""
+        self._read.append(path)
         suffix = path.suffix.lower()
         with path.open("rb") as file:
             head = file.read(32)
@@ -196,7 +204,7 @@ class _Reader:
             raise ValueError(f"its name does not tell its format. Give a {_FORMATS} file.")
 
     def finish(self) -> Samples:
-        for port in self._model.inputs:
+        for port in (ports := self._model.inputs):
             if not self._pieces[port.name]:
                 name = f"{port.name}=" if len(self._pieces) > 1 else ""
                 raise BadInput(
@@ -210,7 +218,9 @@ class _Reader:
         notes = []
         for text, (first, *others) in self._notes.items():
             notes.append(f"{first}{f' and {len(others)} more' if others else ''}: {text}")
-        return Samples(self._model, self._pieces, tuple(notes))
+        if self._flags.batch and all(p.shape is None or p.shape[:1] != (None,) for p in ports):
+            notes.append("--batch changes nothing: the model does not leave its batch open")
+        return Samples(self._model, self._pieces, tuple(notes), tuple(self._read))
 
     def _note(self, path: Path, text: str) -> None:
         self._notes[text][path] = None
@@ -246,11 +256,10 @@ class _Reader:
 
     def _read_raw(self, path: Path, port: Port) -> None:
         dtype = np.dtype(self._flags.raw_type or port.dtype)
-        if port.shape is None:
-            raise ValueError("neither a raw file nor the model gives a shape. Use a .npy file.")
-        shape = list(port.shape)
-        array = arrays.read_raw(path, dtype, shape)
+        array = arrays.read_raw(path, dtype, self._converter(path, port).raw_shape())
         if self._flags.raw_type is None:
+            if self._flags.integers == "shifted" and dtype.itemsize == 1:
+                raise ValueError("--integers shifted needs --raw-type, the type that it holds")
             self._note(path, f"read as the input's own type, {dtype}; --raw-type gives another")
         self._add(path, port, array)
 
@@ -262,5 +271,7 @@ class _Reader:
         shape = converter.picture_feed(pixels).shape
         if port.shape and port.shape[0] not in (None, shape[0]):
             raise ValueError(f"the model takes {port.shape[0]} pictures at once. Use a .npy file.")
+        if (self._flags.batch or 1) > 1:
+            converter.note("is a run of its own, since --batch only splits arrays")
         value = functools.partial(converter.picture_feed, pixels)
         self._pieces[port.name].append(Piece(path.name, value, shape))

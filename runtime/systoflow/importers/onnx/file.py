@@ -88,7 +88,7 @@ class ModelFile:
             raise ModelError("this is not a whole ONNX model: it has no graph with outputs")
         self._path = path
         self._spare_bytes = MAX_CONSTANT_BYTES
-        graph = _inline_functions(model).graph
+        graph = inline_functions(model).graph
         self.constants: dict[str, NDArray[Any]] = {}
         for tensor in [*graph.initializer, *graph.sparse_initializer]:
             name = _text(tensor.name if hasattr(tensor, "name") else tensor.values.name)
@@ -144,7 +144,7 @@ def _domain(domain: str) -> str:
     return "" if domain == "ai.onnx" else _text(domain)
 
 
-def _inline_functions(model: ModelProto) -> ModelProto:
+def inline_functions(model: ModelProto) -> ModelProto:
     if not model.functions:
         return model
     try:
@@ -170,18 +170,26 @@ def _read_input(value: ValueInfoProto) -> Input:
         return Input(name, dtype, shape)
 
 
-def _read_operators(nodes: Sequence[NodeProto], opsets: Mapping[str, int]) -> list[Operator]:
-    operators: dict[str, Operator] = {}
+def by_layer_name(nodes: Sequence[NodeProto]) -> dict[str, NodeProto]:
+    """The nodes under their own names, or under new ones where those are missing or taken."""
+    named: dict[str, NodeProto] = {}
     for index, node in enumerate(nodes):
-        op, domain = _text(node.op_type), _domain(node.domain)
-        name = _text(node.name) or f"{op}_{index}"
-        while name in operators:
+        name = _text(node.name) or f"{_text(node.op_type)}_{index}"
+        while name in named:
             name = f"{name}_{index}"
+        named[name] = node
+    return named
+
+
+def _read_operators(nodes: Sequence[NodeProto], opsets: Mapping[str, int]) -> list[Operator]:
+    operators = []
+    for name, node in by_layer_name(nodes).items():
+        op, domain = _text(node.op_type), _domain(node.domain)
         if not domain and domain not in opsets:
             raise ModelError("the model does not say which opset it uses; export it again")
         inputs, outputs = tuple(map(_text, node.input)), tuple(map(_text, node.output))
-        operators[name] = Operator(name, op, domain, opsets.get(domain, 1), inputs, outputs, node)
-    return list(operators.values())
+        operators.append(Operator(name, op, domain, opsets.get(domain, 1), inputs, outputs, node))
+    return operators
 
 
 def _schedule(operators: list[Operator], given: list[str], outputs: list[str]) -> list[Operator]:
