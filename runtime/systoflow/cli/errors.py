@@ -30,6 +30,17 @@ def bad_input(subject: object = None) -> Iterator[None]:
         raise BadInput(message if named else f"{subject}: {message}") from error
 
 
+@contextlib.contextmanager
+def blamed_on(source: str) -> Iterator[None]:
+    """In a model's run, sizes that do not go together or a bad index are the input's fault."""
+    from systoflow import errors
+
+    try:
+        yield
+    except (errors.InvalidArgumentError, errors.UnimplementedError) as error:
+        raise BadInput(f"the model cannot run on {source}: {error}") from error
+
+
 def describe(error: BaseException) -> str:
     """An exception as a message for someone who did not ask for a traceback."""
     if isinstance(error, OSError) and error.strerror:

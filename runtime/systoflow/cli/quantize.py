@@ -10,15 +10,16 @@ import numpy as np
 
 import systoflow as tf
 from systoflow.atomic import write_atomically
-from systoflow.cli.errors import BadInput, check_writable, require_extra
+from systoflow.cli.errors import BadInput, blamed_on, check_writable, require_extra
 from systoflow.cli.inputs.convert import Array, Conversion
 from systoflow.cli.inputs.options import InputCommand, input_options
 from systoflow.cli.inputs.samples import Samples, read_samples
 from systoflow.cli.selection import select_layers
 from systoflow.cli.terminal import counted, note, print_table, progress, say
-from systoflow.importers import Model, load_model, model_format
+from systoflow.importers import Model, ModelError, load_model, model_format
 
 _COMPARED_RUNS = 64
+_LARGE_CHANGE = 0.2  # Of an output's RMS. A sound int8 model moves by a few hundredths.
 
 
 @click.command(cls=InputCommand, short_help="Turn a float ONNX model into an int8 one.")
@@ -44,8 +45,6 @@ def quantize(
     The result is a standard QDQ file with per-channel weights, made by onnxruntime's quantiser.
     """
     require_extra("quantize", "onnxruntime")
-    from systoflow.importers.quantizer import quantize_onnx
-
     if model_format(model_path) != "onnx":
         raise BadInput(
             f"{model_path} is a TFLite file, and only ONNX files can be quantised here. "
@@ -63,23 +62,51 @@ def quantize(
     check_writable(output, inputs=[model_path, *samples.files])
     note(*samples.notes)
     _check_calibration(samples)
+    before = _outputs(model, samples)
 
     with tempfile.TemporaryDirectory() as folder:
-        with progress("Calibrating", len(samples)) as advance:
+        result = _quantized(samples, kept, Path(folder))
+        after, contents = _outputs(result, samples), result.path.read_bytes()
+    write_atomically(output, contents)
 
-            def feeds(run: int) -> dict[str, Array]:
-                advance()
-                return samples.values(run)
-
-            made = quantize_onnx(model_path, map(feeds, range(len(samples))), kept, Path(folder))
-        before, after = _outputs(model, samples), _outputs(load_model(made), samples)
-        write_atomically(output, made.read_bytes())
-
-    size, source = output.stat().st_size, counted(samples.count, "sample")
-    say(f"Wrote {output} ({size:,} bytes), calibrated on {source}.")
+    source = counted(samples.count, "sample")
+    say(f"Wrote {output} ({len(contents):,} bytes), calibrated on {source}.")
     say("Change in the outputs, on the calibration data:")
     headings = ["output", ">float range", ">largest change", ">RMS change", ">same top class"]
     print_table(headings, ([name, *_change(before[name], after[name])] for name in before))
+    if moved := [name for name in before if _rms_change(before[name], after[name]) > _LARGE_CHANGE]:
+        note(
+            f"warning: {moved[0]!r} has moved a lot. Check that the calibration data is scaled as "
+            "the model expects, or leave sensitive layers out with --keep-float."
+        )
+
+
+def _quantized(samples: Samples, kept: list[str], folder: Path) -> Model:
+    from systoflow.importers.quantizer import quantize_onnx
+
+    path = samples.model.path
+    with progress("Calibrating", len(samples)) as advance:
+
+        def feeds(run: int) -> dict[str, Array]:
+            advance()
+            return samples.values(run)
+
+        try:
+            result = load_model(quantize_onnx(path, map(feeds, range(len(samples))), kept, folder))
+        except (AssertionError, ModelError) as error:
+            # The quantiser trips over a NaN, and writes an infinite scale into its file.
+            if "scale" not in str(error):
+                raise
+            raise BadInput(
+                f"a layer of {path} gives NaN or infinity on the calibration data, so it can have "
+                "no scale. Check that data, or leave the layers beside it out with --keep-float."
+            ) from error
+    if not result.is_quantized:
+        raise BadInput(
+            f"{path} has nothing to quantise: it has no convolution, matmul or other layer for the "
+            f"array{', outside --keep-float' if kept else ''}."
+        )
+    return result
 
 
 def _check_calibration(samples: Samples) -> None:
@@ -102,28 +129,40 @@ def _outputs(model: Model, samples: Samples) -> dict[str, list[Array]]:
     fetches = {port.name: port.tensor for port in model.outputs}
     runs = range(0, len(samples), -(-len(samples) // _COMPARED_RUNS))
     config = tf.ConfigProto(device_count=dict.fromkeys(device_types(), 0))
+    results = []
     with tf.Session(graph=model.graph, config=config) as session:
-        results = [
-            session.run(fetches, {model.input(n).tensor: v for n, v in samples.values(run).items()})
-            for run in runs
-        ]
+        for run in runs:
+            feed = {model.input(name).tensor: value for name, value in samples.values(run).items()}
+            with blamed_on(samples.source(run)):
+                results.append(session.run(fetches, feed))
     return {name: [np.atleast_1d(result[name]) for result in results] for name in fetches}
+
+
+def _flat(runs: list[Array]) -> Array:
+    return np.concatenate(runs, axis=None).astype(np.float64)
+
+
+def _rms_change(before: list[Array], after: list[Array]) -> float:
+    """As a share of the float result. NaN where that means nothing."""
+    old, new = _flat(before), _flat(after)
+    size = np.linalg.norm(old)
+    return float(np.linalg.norm(new - old) / size) if size and old.size == new.size else np.nan
 
 
 def _change(before: list[Array], after: list[Array]) -> list[str]:
     if [run.shape for run in before] != [run.shape for run in after]:
         return ["", "", "shape differs", ""]
-    old, new = (np.concatenate(runs, axis=None).astype(np.float64) for runs in (before, after))
+    old, new = _flat(before), _flat(after)
     if not old.size:
         return ["empty", "", "", ""]
     same_class = ""
     if all(run.ndim == 2 and run.shape[1] > 1 for run in before):
         tops = [np.concatenate([run.argmax(axis=1) for run in runs]) for runs in (before, after)]
         same_class = f"{np.sum(tops[0] == tops[1])} of {len(tops[0])}"
-    size = np.linalg.norm(old)
+    share = _rms_change(before, after)
     return [
         f"{old.min():.3g} to {old.max():.3g}",
         f"{np.abs(new - old).max():.3g}",
-        f"{np.linalg.norm(new - old) / size:.1%}" if size else "",
+        "" if np.isnan(share) else f"{share:.1%}",
         same_class,
     ]

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import io
 import logging
-from collections.abc import Collection, Iterator, Mapping
+import warnings
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,9 @@ _QUANTIZED_OPS = (
     *("Relu", "Clip", "LeakyRelu", "Sigmoid", "Tanh", "HardSigmoid", "HardSwish"),
     *("Concat", "Flatten", "Pad", "Reshape", "Squeeze", "Transpose", "Unsqueeze"),
 )
+_PRODUCTS = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
+_MEASURES = ("Shape", "Size")
+_MIXING = ("Add", "Sub", "Mul", "Min", "Max", "Where")
 
 
 class _Feeds:
@@ -48,11 +52,14 @@ def quantize_onnx(
     """Calibrate the float model at `path` on `feeds`, and write it into `folder` as QDQ."""
     simplified, result = folder / "float.onnx", folder / "quantized.onnx"
     model = inline_functions(onnx.load(path))
-    layers = by_layer_name(model.graph.node)
-    for name, node in layers.items():
-        node.name = name
+    layers = {}
+    for name, node in by_layer_name(model.graph.node).items():
+        node.name, layers[name] = name, tuple(node.output)
     with _quietly():
         _simplify(_per_channel_capable(model), simplified)
+        graph = onnx.load(simplified).graph
+        excluded = [*_heirs(keep_float, layers, graph), *_masking(graph)]
+        del model, graph  # The quantiser reads its own copy of the weights.
         quantization.quantize_static(
             simplified,
             result,
@@ -62,27 +69,59 @@ def quantize_onnx(
             per_channel=True,
             activation_type=quantization.QuantType.QInt8,
             weight_type=quantization.QuantType.QInt8,
-            nodes_to_exclude=_heirs(keep_float, layers, simplified),
+            nodes_to_exclude=excluded,
         )
     return result
 
 
-def _heirs(kept: Collection[str], layers: Mapping[str, onnx.NodeProto], path: Path) -> list[str]:
-    """The nodes at `path` that do the work of the `kept` layers, which may have been fused.
+def _heirs(
+    kept: Collection[str], layers: Mapping[str, Sequence[str]], graph: onnx.GraphProto
+) -> list[str]:
+    """The nodes that do the work of the `kept` layers, which may have been fused.
 
-    A fused node has the result of the last layer in it, and the name of the first, or more.
+    `layers` gives the results of each. A fused node has the result of the last layer in it, and
+    a name that starts with that of the first.
     """
-    if not kept:
-        return []
-    results = {result for name in kept for result in layers[name].output if result}
+    results = {result for name in kept for result in layers[name] if result}
     stems = tuple(f"{name}/" for name in kept)
     return [
         node.name
-        for node in onnx.load(path).graph.node
+        for node in graph.node
         if node.name in kept
         or (node.name not in layers and node.name.startswith(stems))
         or not results.isdisjoint(node.output)
     ]
+
+
+def _masking(graph: onnx.GraphProto) -> list[str]:
+    """The nodes that make an attention mask, or carry masked scores to their softmax.
+
+    A mask holds values such as -1e9, beside which all the scores would fall into one step.
+    """
+    scores: set[str] = set()
+    for node in graph.node:
+        if node.op_type in _PRODUCTS or (
+            node.op_type not in _MEASURES and not scores.isdisjoint(node.input)
+        ):
+            scores.update(node.output)
+
+    leading, to_softmax = [], set[str]()
+    for node in reversed(graph.node):
+        if node.op_type in ("Softmax", "LogSoftmax"):
+            to_softmax.update(node.input)
+        elif node.op_type not in _PRODUCTS + _MEASURES and not to_softmax.isdisjoint(node.output):
+            leading.append(node)
+            to_softmax.update(node.input)
+
+    masks = {value.name for value in graph.input}
+    masks.update(tensor.name for tensor in graph.initializer if len(tensor.dims) > 1)  # No biases.
+    found = []
+    for node in reversed(leading):
+        values = node.input if node.op_type in _MIXING else node.input[:1]
+        if scores.isdisjoint(values) or not masks.isdisjoint(values):
+            masks.update(node.output)
+            found.append(node.name)
+    return found
 
 
 def _per_channel_capable(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -108,11 +147,11 @@ def _simplify(model: onnx.ModelProto, path: Path) -> None:
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
     """Hold back the quantiser's advice, which is about using it by hand."""
-    onnxruntime.set_default_logger_severity(3)
+    onnxruntime.set_default_logger_severity(4)
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
-        with contextlib.redirect_stdout(io.StringIO()):
+        with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
             yield
     finally:
         logging.disable(before)

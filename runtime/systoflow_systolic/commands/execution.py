@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import systoflow as tf
-from systoflow.cli import BadInput
+from systoflow.cli.errors import blamed_on
 from systoflow.cli.inputs.convert import Array, shape_text
 from systoflow.cli.inputs.samples import Samples
 from systoflow.cli.terminal import progress
@@ -34,7 +33,7 @@ def plan(session: tf.Session, samples: Samples) -> list[tf.RunMetadata]:
     model, plans = samples.model, []
     for shapes, run in samples.shapes().items():
         feeds = {port.tensor: shape for port, shape in zip(model.inputs, shapes, strict=True)}
-        with _blamed_on(f"{samples.source(run)} (shape {' and '.join(map(shape_text, shapes))})"):
+        with blamed_on(f"{samples.source(run)} (shape {' and '.join(map(shape_text, shapes))})"):
             plans.append(session.explain(_fetches(model), feeds))
     return plans
 
@@ -99,18 +98,9 @@ def _run(
     metadata = tf.RunMetadata()
     options = tf.RunOptions(trace_level=tf.RunOptions.FULL_TRACE if trace else 0)
     feed = {model.input(name).tensor: value for name, value in values.items()}
-    with _blamed_on(source):
+    with blamed_on(source):
         return Result(session.run(_fetches(model), feed, options, metadata), metadata)
 
 
 def _fetches(model: Model) -> dict[str, tf.Tensor]:
     return {port.name: port.tensor for port in model.outputs}
-
-
-@contextlib.contextmanager
-def _blamed_on(source: str) -> Iterator[None]:
-    """Sizes that do not go together, or an index out of range, are the input's fault."""
-    try:
-        yield
-    except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
-        raise BadInput(f"the model cannot run on {source}: {error}") from error

@@ -10,7 +10,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 from tests.cli import systoflow
-from tests.onnx_models import Net
+from tests.onnx_models import Net, oracle, run
 from tests.tflite_models import small_network
 
 QUANTIZE = ("quantize", "float.onnx", "--calibration", "x.npy", "-o", "int8.onnx")
@@ -112,6 +112,59 @@ def test_a_float_model_that_takes_pixels_is_not_taken_for_a_quantised_one():
     systoflow(*QUANTIZE)
     report = run_int8()[1]
     assert report["macs"] == report["device_macs"] > 0
+
+
+@pytest.mark.parametrize("form", ["scaled", "chosen", "fed", "causal"])
+def test_an_attention_mask_does_not_swamp_the_scores(form):
+    net = Net()
+    x, keep = net.input((1, 6, 8), name="x"), np.float32([[[1, 1, 1, 1, 0, 0]]])
+    mask = net.input(keep.shape, name="mask")
+    query, key, value = (net.MatMul(x, net.random(8, 8, scale=0.2)) for _ in range(3))
+    added = {
+        "scaled": lambda: net.Mul(net.Sub(1.0, mask), -3.4e38),
+        "chosen": lambda: net.Where(net.Cast(mask, to=onnx.TensorProto.BOOL), 0.0, -np.inf),
+        "fed": lambda: mask,
+        "causal": lambda: np.triu(np.full((6, 6), -1e9, np.float32), 1),
+    }[form]()
+    scores = net.Add(net.MatMul(query, net.Transpose(key, perm=[0, 2, 1])), added)
+    weights = net.Softmax(net.Reshape(scores, np.int64([6, 6])))
+    model = net.model(net.MatMul(weights, value))
+    onnx.save(model, "float.onnx")
+    feeds = {"x": net.random(1, 6, 8), "mask": (keep - 1) * 1e4 if form == "fed" else keep}
+    np.savez("both.npz", **feeds)
+    assert "warning" not in systoflow(*QUANTIZE[:3], "both.npz", *QUANTIZE[4:]).stderr
+    [want], ([got], _) = oracle(model, feeds), run("int8.onnx", feeds)
+    assert np.abs(got - want).max() < 0.05 * np.abs(want).max()
+
+
+def test_a_classifier_is_quantised_up_to_its_softmax():
+    net = Net()
+    image = net.Relu(net.conv(net.input((1, 3, 6, 6)), 3, 4))
+    pooled = net.GlobalAveragePool(net.Add(net.conv(image, 4, 4), image))
+    net.Softmax(net.Flatten(pooled))
+    net.nodes[-1].output[0] = "y"
+    onnx.save(net.model("y"), "float.onnx")
+    systoflow(*QUANTIZE)
+    assert run_int8("--require-offload")[1]["programs"] == 1
+
+
+@pytest.mark.parametrize(
+    ("build", "status", "message"),
+    [
+        (lambda net, x: net.conv(net.Log(x), 3, 4), 2, "NaN or infinity"),
+        (lambda net, x: net.conv(net.Exp(net.Mul(x, 1e3)), 3, 4), 2, "NaN or infinity"),
+        (lambda net, x: net.Sin(x), 2, "nothing to quantise"),
+        (lambda net, x: net.MatMul(x, net.random(7, 2)), 2, "cannot run on x.npy"),
+        (lambda net, x: net.Sin(net.Mul(net.conv(x, 3, 4), 1e3)), 0, "has moved a lot"),
+    ],
+    ids=["NaN", "infinity", "no layer", "wrong size", "large change"],
+)
+def test_a_model_that_does_not_quantise_well_is_explained(build, status, message):
+    net = Net()
+    x = net.input((1, 3, 6, 6), declared=[1, 3, "h", "w"])
+    onnx.save(net.model(build(net, x)), "float.onnx")
+    assert message in systoflow(*QUANTIZE, status=status).stderr
+    assert Path("int8.onnx").exists() == (status == 0)
 
 
 def test_refusals(x):
