@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from systoflow.framework import Array, Tensor, as_dtype, convert_to_tensor
+from systoflow.framework import Array, DType, Tensor, as_dtype, convert_to_tensor
 from systoflow.framework.dtypes import float32, int8, int32
+from systoflow.ops.shapes import expand_dims
 from systoflow.quant.derive import Quantization, activation_range
 from systoflow.quant.host_ops import DEQUANTIZE, QUANTIZE
 from systoflow.quant.ops import MATMUL_INTEGER, QUANTIZED_CONV2D
@@ -50,12 +51,14 @@ def matmul_integer(
 ) -> Tensor:
     """The exact int32 product `(a - a_zero_point) @ (b - b_zero_point)` of int8 or uint8 matrices.
 
-    Leading axes broadcast. The zero points may be tensors; `b_zero_point` may have an entry for
-    each column.
+    Leading axes broadcast. The zero points may be tensors. As in ONNX, a vector has an entry for
+    each row of `a` or for each column of `b`, and a sum beyond int32 wraps.
     """
     a, b = _eight_bit(a), _eight_bit(b)
-    zero_points = _zero_point_of(a, a_zero_point), _zero_point_of(b, b_zero_point)
-    return MATMUL_INTEGER(a, b, *zero_points, name=name)
+    a_zero, b_zero = _exactly(a_zero_point, a.dtype), _exactly(b_zero_point, b.dtype)
+    if a_zero.spec.rank == 1 and a_zero.spec.shape != (1,):
+        a_zero = expand_dims(a_zero, 1)
+    return MATMUL_INTEGER(a, b, a_zero, b_zero, name=name)
 
 
 def quantized_conv2d(
@@ -88,6 +91,14 @@ def quantized_conv2d(
     """
     if activation not in _ACTIVATIONS:
         raise ValueError(f"activation must be one of {list(_ACTIVATIONS)}, got {activation!r}")
+    for role, number in {
+        "input_scale": input_scale,
+        "input_zero_point": input_zero_point,
+        "output_scale": output_scale,
+        "output_zero_point": output_zero_point,
+    }.items():
+        if np.size(number) != 1:
+            raise ValueError(f"{role} must be one number for all channels, got {number!r}")
     input, filter = _eight_bit(input), _eight_bit(filter)
     if bias is None:
         if not filter.spec.shape or filter.spec.shape[-1] is None:
@@ -101,11 +112,11 @@ def quantized_conv2d(
     clamp = activation_range(output, *_ACTIVATIONS[activation])
     rescale = Rescale.nearest(products / output.scale, Rounding.EVEN, output.zero_point, *clamp)
     if not isinstance(padding, str):
-        padding = tuple((int(before), int(after)) for before, after in padding)
+        padding = tuple(_integers("padding", sizes) for sizes in padding)
     return QUANTIZED_CONV2D(
         input,
         filter,
-        convert_to_tensor(bias, int32),
+        _exactly(bias, int32),
         input_zero_point=_zero_points("input_zero_point", input_zero_point).item(),
         filter_zero_points=_zero_points("filter_zero_point", filter_zero_point).reshape(-1),
         strides=_pair("strides", strides),
@@ -121,10 +132,10 @@ def _eight_bit(operand: Any) -> Tensor:
     return convert_to_tensor(operand, None if hasattr(operand, "dtype") else int8)
 
 
-def _zero_point_of(operand: Tensor, zero_point: Any) -> Tensor:
-    if isinstance(zero_point, np.ndarray | np.generic):
-        zero_point = zero_point.tolist()  # So that a value which does not fit is an error.
-    return convert_to_tensor(zero_point, operand.dtype)
+def _exactly(values: Any, dtype: DType) -> Tensor:
+    if isinstance(values, np.ndarray | np.generic):
+        values = values.tolist()  # So that a value which does not fit is an error.
+    return convert_to_tensor(values, dtype)
 
 
 def _scales(role: str, values: ArrayLike) -> Array:
@@ -135,13 +146,17 @@ def _scales(role: str, values: ArrayLike) -> Array:
 
 
 def _zero_points(role: str, values: ArrayLike) -> Array:
+    return np.reshape(_integers(role, values), np.shape(values))
+
+
+def _integers(role: str, values: ArrayLike) -> tuple[int, ...]:
     if np.asarray(values).dtype.kind not in "iu":
-        raise TypeError(f"{role} must be an integer, got {values!r}")
-    return np.array(values, np.int64)
+        raise TypeError(f"{role} must be an integer or integers, got {values!r}")
+    return tuple(np.ravel(values).tolist())
 
 
 def _pair(role: str, steps: int | Sequence[int]) -> tuple[int, int]:
-    match np.ravel(steps).tolist():
+    match _integers(role, steps):
         case [step]:
             return step, step
         case [rows, columns] | [1, rows, columns, 1]:

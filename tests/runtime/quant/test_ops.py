@@ -156,3 +156,24 @@ def conv(channels=4, filters=(3, 3, 4, 2), **changes):
 def test_bad_arguments(run, build, error, message):
     with pytest.raises(error, match=message):
         build()
+
+
+def test_a_vector_of_zero_points_is_for_the_rows_of_a(run):
+    a, b = np.int8([[1, 2], [3, 4]]), np.int8([[1, 0], [0, 1]])
+    assert run(tf.matmul_integer(a, b, a_zero_point=[1, 3])).tolist() == [[0, 1], [0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"bias": np.int64([2**33])}, "does not fit"),
+        ({"bias": np.float32([0.5])}, "int32"),
+        ({"strides": 1.5}, "strides must be an integer"),
+        ({"padding": ((0.5, 0), (0, 0))}, "padding must be an integer"),
+        ({"input_scale": [1, 2]}, "input_scale must be one number"),
+    ],
+)
+def test_no_argument_of_a_convolution_is_rounded_or_wrapped(arguments, message):
+    ones, scales = np.ones((1, 1, 1, 1), np.int8), ("input_scale", "filter_scale", "output_scale")
+    with tf.Graph().as_default(), pytest.raises((ValueError, TypeError), match=message):
+        tf.quantized_conv2d(ones, ones, **dict.fromkeys(scales, 1) | arguments)
