@@ -81,6 +81,10 @@ def main() -> None:
     core_library(load_config())
     rows = []
 
+    # First, so that the garbage collector is not also walking the large models' objects.
+    rows.append(("cost of 400 layers over 40", growth((40, 1), (400, 1)), 11))
+    rows.append(("cost of 200 samples over 20", growth((4, 20), (4, 200)), 11))
+
     resnet18 = classifier("resnet18_qdq_s8s8")
     resnet18()
     python, cpp = split_seconds(resnet18)
@@ -94,9 +98,6 @@ def main() -> None:
         1 if sys.platform == "darwin" else 1024
     )
     rows.append(("the process's peak memory, in GB", peak / 1e9, 1.5))
-
-    rows.append(("cost of 400 layers over 40", growth((40, 1), (400, 1)), 11))
-    rows.append(("cost of 200 samples over 20", growth((4, 20), (4, 200)), 11))
 
     for name, value, limit in rows:
         print(f"{name:50} {value:8.4f}  (limit {limit:g}){'' if value < limit else '  MISSED'}")
