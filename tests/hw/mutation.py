@@ -43,10 +43,11 @@ TESTS = {
     "soc": {
         f"{_BENCH}::test_soc": "benches/soc.py",
         "tests/sim/board/test_circuit.py": "../sim/board/test_circuit.py",
+        "tests/sim/board/test_timing.py": "../sim/board/test_timing.py",
     },
 }
 # Failures that say nothing of the circuit.
-_NO_VERDICT = re.compile(r"ImportError|SyntaxError|BuildError|Command failed with|pytest-timeout\.")
+_NO_VERDICT = re.compile(r"ImportError|SyntaxError|BuildError|pytest-timeout\.")
 DESIGNS = {"core": ("tall", "wide", "smallest"), "soc": ("soc",)}
 
 SWAPS = {
@@ -167,7 +168,8 @@ def first_failure(hardware, part):
         def run(tests=tests):
             options = ("-xq", "--tb=line", "-p", "no:cacheprovider")
             done = python("-m", "pytest", *options, *tests.split(), hardware=hardware)
-            if done.returncode not in (0, 1) or _NO_VERDICT.search(done.stdout):
+            unbuilt = "Command failed" in done.stdout and "cocotb.regression" not in done.stdout
+            if done.returncode not in (0, 1) or unbuilt or _NO_VERDICT.search(done.stdout):
                 raise RuntimeError(f"the tests did not run:\n{done.stdout}{done.stderr}")
             return "".join(re.findall(r"^(?:FAILED|ERROR) \S+::(\S+)", done.stdout, re.MULTILINE))
 

@@ -24,8 +24,8 @@ def test_an_unknown_board_lists_the_others():
     ("change", "message"),
     [
         ({"config": PRESETS["default"]}, "bus_bytes must be 2"),
-        ({"clock_mhz": 150}, "from 10 to 133 MHz"),
-        ({"clock_mhz": float("nan")}, "from 10 to 133 MHz"),
+        ({"clock_mhz": 125}, "from 10 to 112[.]5 MHz"),
+        ({"clock_mhz": float("nan")}, "from 10 to 112[.]5 MHz"),
         ({"clock_mhz": 25}, "within 2% of 3,000,000 baud"),
         ({"name": "a-name-too-long-to-send"}, "at most 16 bytes"),
     ],

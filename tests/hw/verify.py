@@ -40,8 +40,8 @@ def benches():
         rounds = ROUNDS if design in (MEASURED, "blocks") else 2
         try:
             run_bench(design, bench, folder, seed=SEED, rounds=rounds, coverage=design == MEASURED)
-        except AssertionError as failure:
-            return False, str(failure)
+        except (AssertionError, RuntimeError) as failure:  # The second: an RTL assertion.
+            return False, f"{bench} on {design}: {failure}"
         return True, f"{bench} on {design}"
 
     runs = [(design, bench) for design, names in BENCHES.items() for bench in names]
