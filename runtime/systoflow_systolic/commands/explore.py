@@ -15,7 +15,7 @@ from systoflow.cli import BadInput, bad_input, require_extra
 from systoflow.cli.errors import check_writable
 from systoflow.cli.inputs.convert import Conversion
 from systoflow.cli.inputs.options import InputCommand, input_options
-from systoflow.cli.inputs.samples import read_samples, stand_in_samples
+from systoflow.cli.inputs.samples import Samples, read_samples, stand_in_samples
 from systoflow.cli.terminal import note, plain, print_table, progress, say, say_wrapped
 from systoflow_systolic.commands.execution import plan
 from systoflow_systolic.commands.report import write_report
@@ -120,14 +120,15 @@ def explore(
     from systoflow_hw.config import load_config
     from systoflow_systolic.profiling import exploration, figures
 
-    check_writable(output, plot, report_path, inputs=[model_path])
     with bad_input():
         base = load_config(config)
         configs = [*exploration.sweep(arrays, scratchpads, weights, accumulators), base]
         if plot:
             figures.check_format(plot)
     target = Target("fast", base, on_cpu=on_cpu)
-    shapes = _input_shapes(target, model_path, files, conversion)
+    samples = _samples(target, model_path, files, conversion)
+    check_writable(output, plot, report_path, inputs=[model_path, Path(config), *samples.files])
+    shapes = next(iter(samples.shapes()))
     designs = [exploration.Point(c, width) for width in bandwidths for c in dict.fromkeys(configs)]
     estimate = functools.partial(_estimate, target, model_path.resolve(), shapes)
     points = _estimate_all(estimate, designs, jobs or 1, scheduler)
@@ -159,9 +160,7 @@ def explore(
     say_wrapped(f"Run it with --config {output}" if output else "--output FILE.toml saves it.")
 
 
-def _input_shapes(
-    target: Target, path: Path, files: list[list[str]], conversion: Conversion
-) -> Shapes:
+def _samples(target: Target, path: Path, files: list[list[str]], conversion: Conversion) -> Samples:
     model = target.load(path)
     samples = read_samples(model, files, conversion) if files else stand_in_samples(model)
     note(*samples.notes)
@@ -171,7 +170,7 @@ def _input_shapes(
                 f"no layer of {path.name} runs on the accelerator, so there is nothing to explore. "
                 "`systoflow inspect` says why."
             )
-    return next(iter(samples.shapes()))
+    return samples
 
 
 def _estimate_all(

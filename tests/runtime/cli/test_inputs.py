@@ -184,6 +184,10 @@ def test_a_raw_file_is_read_in_the_layout_that_is_given(layout, perm):
         read(("float32", (1, 2, 3, 5)), "a.bin", layout=layout)
 
 
+def test_a_nan_is_pointed_out():
+    assert "holds NaN" in read_array(("float32", VALUES.shape), VALUES * np.nan)[1]
+
+
 def test_no_flag_is_passed_over_in_silence():
     Image.fromarray(PIXELS).save("a.png")
     PIXELS.tofile("a.bin")
@@ -208,7 +212,8 @@ def test_several_inputs_by_name_by_order_and_from_their_files():
         onnx.save_tensor(tensor, f"set/input_{1 - number}.pb")
     onnx.save_tensor(tensor, "set/output_0.pb")
     np.savez("both", b=np.int32([1]), a=np.int32([0]), labels=[5])
-    for groups in (["b=b.npy"], ["a.npy"]), (["a.npy"], ["b.npy"]), (["both.npz"],), (["set"],):
+    named = (["b=b.npy"], ["a.npy"]), (["b=b.npy", "a=a.npy"],)
+    for groups in *named, (["a.npy"], ["b.npy"]), (["both.npz"],), (["set"],):
         samples = read_samples(model, groups, Conversion())
         assert (len(samples), samples.values(0)) == (1, {"a": 0, "b": 1})
     for groups, message in [

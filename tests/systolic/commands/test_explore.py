@@ -67,3 +67,9 @@ def test_the_front_and_the_choice():
     assert pareto_front(points) == points[:4]
     assert choose(points) == points[1]
     assert choose(points[:3], enough_cycles=4000) == points[0]
+
+
+@pytest.mark.parametrize("file", ["c.toml", "x.npy"])
+def test_no_file_that_is_read_is_overwritten(file):
+    Path("c.toml").write_text("rows = 4\ncols = 4\n")
+    assert "overwritten" in explore("--config", "c.toml", "-i", "x.npy", "-o", file, status=2)

@@ -205,6 +205,19 @@ def test_what_a_model_cannot_give_is_refused_before_it_runs(flags, message):
     assert not Path("y.npz").exists()
 
 
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--std", "1e-60"], "float32"),
+        (["--mean", "1e60"], "float32"),
+        (["--truth", "t.npy"], "whole"),
+    ],
+)
+def test_numbers_out_of_range_are_refused(flags, message):
+    np.save("t.npy", [0, 1e30, np.inf])
+    assert message in systoflow(*SMALL, *flags, status=2).stderr
+
+
 def test_integers_are_shown_in_full():
     net = Net()
     path = save(net.model(net.Identity(net.input((1, 1), np.int64))), Path())

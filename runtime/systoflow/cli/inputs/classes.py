@@ -65,7 +65,8 @@ def read_truth(path: Path, labels: Sequence[str] = ()) -> NDArray[np.int64]:
             classes = [_class(number, line, labels) for number, line in _lines(path).items()]
             return np.array(classes, np.int64)
         truth = read_npy(path)
-        if truth.dtype.kind not in "biuf" or not np.all((truth >= 0) & (truth % 1 == 0)):
+        is_in_range = truth.dtype.kind in "biuf" and np.all((truth >= 0) & (truth < 1e9))
+        if not is_in_range or np.any(truth % 1):
             raise ValueError("expected the classes' indices, which are whole numbers from 0")
         if truth.ndim == 2 and truth.shape[1] > 1 and np.all(truth.sum(axis=1) == 1):
             truth = truth.argmax(axis=1)

@@ -263,6 +263,8 @@ class Converter:
                 if np.any(np.isinf(converted) & np.isfinite(reals)):
                     raise ValueError(f"{self._wanted()}, which cannot hold {np.abs(reals).max():g}")
                 self.note(f"converted {reals.dtype} to {dtype}")
+            if np.isnan(converted).any():
+                self.note("holds NaN, which a quantised layer takes for zero")
             return converted
         if quantization is None:
             raise ValueError(f"{self._wanted()} with no scale, so --mean and --std cannot apply")

@@ -61,6 +61,8 @@ def _per_channel(_: click.Context, option: click.Parameter, text: str | None) ->
         return ()
     if not (values := _numbers(text)):
         raise click.BadParameter(f"expected a number, or one for each channel, got {text!r}")
+    if any(value and not 1e-30 < abs(value) < 1e30 for value in values):
+        raise click.BadParameter(f"{text} is beyond what float32 can work with")
     if option.name == "std" and min(values) <= 0:
         raise click.BadParameter(f"a deviation must be positive, got {min(values):g}")
     return tuple(values)

@@ -93,14 +93,14 @@ class Samples:
 
 
 def read_samples(model: Model, groups: Sequence[Sequence[str]], flags: Conversion) -> Samples:
-    """Read the files that follow each `--input`. The first of a group may start with `NAME=`."""
+    """Read the files that follow each `--input`. Any of them may start with `NAME=`."""
     if (flags.mean or flags.std) and not any(map(takes_reals, model.inputs)):
         raise BadInput(
             f"--mean and --std cannot apply: {model.path.name} takes only integers with no scale. "
             "Leave them out."
         )
     reader = _Reader(model, flags)
-    named = [_split_name(model, group) for group in groups]
+    named = [each for group in groups for each in _by_input(model, group)]
     unnamed = [port for port in model.inputs if port not in [port for port, _ in named]]
     # Without names, as many groups as there are inputs go to them in order.
     by_order = iter(unnamed if len(unnamed) == sum(port is None for port, _ in named) else ())
@@ -137,15 +137,20 @@ def stand_in_samples(model: Model, count: int = 1) -> Samples:
     return Samples(model, pieces, tuple(notes.values()))
 
 
-def _split_name(model: Model, group: Sequence[str]) -> tuple[Port | None, list[str]]:
-    first, *rest = group
-    for port in sorted(model.inputs, key=lambda port: -len(port.name)):
-        if first.startswith(f"{port.name}="):
-            return port, [str(Path(first.removeprefix(f"{port.name}=")).expanduser()), *rest]
-    if "=" in first and not Path(first).exists():
-        with bad_input():
-            model.input(first.partition("=")[0])
-    return None, [first, *rest]
+def _by_input(model: Model, words: Sequence[str]) -> list[tuple[Port | None, list[str]]]:
+    """The files in `words`, each with the input that was last named before it, if any."""
+    longest_first = sorted(model.inputs, key=lambda port: -len(port.name))
+    groups: list[tuple[Port | None, list[str]]] = []
+    for word in words:
+        if port := next((p for p in longest_first if word.startswith(f"{p.name}=")), None):
+            groups.append((port, [str(Path(word.removeprefix(f"{port.name}=")).expanduser())]))
+            continue
+        if "=" in word and not Path(word).exists():
+            with bad_input():
+                model.input(word.partition("=")[0])
+        groups = groups or [(None, [])]
+        groups[-1][1].append(word)
+    return groups
 
 
 def _natural_order(path: Path) -> list[tuple[str, int]]:
