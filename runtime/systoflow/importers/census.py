@@ -14,6 +14,8 @@ from systoflow.importers.model import Layer, Model
 
 _CONVOLUTIONS = ("Conv2D", "ConvInteger", "QuantizedConv2D")
 _MATMULS = ("BatchMatMul", "MatMul", "MatMulInteger", "QuantizedMatMul")
+# The file's own products. A batch normalisation may become a convolution, but is not one.
+_HAS_MACS = re.compile("conv|matmul|gemm|fully_connected|einsum|lstm|gru|rnn", re.IGNORECASE)
 # A layer's place is that of its real work, not of the nodes that bring its input into shape.
 _ARRANGING = ("FlipSign", "Identity", "Reshape", "Transpose")
 
@@ -57,7 +59,7 @@ def layer_census(model: Model, metadata: RunMetadata) -> list[PlacedLayer]:
             main, counted = max(nodes, key=weight), sum(macs.get(node.node, 0) for node in nodes)
             # The user knows the file's op, not the one that it was lowered to.
             reason = main.reason and re.sub(rf"for {main.op}$", f"for {layer.op}", main.reason)
-            total = layer.macs or counted
+            total = layer.macs or (counted if _HAS_MACS.search(layer.op) else 0)
             placed[layer.name] = PlacedLayer(layer.name, layer.op, main.device, reason, total)
 
     operations = model.graph.get_operations()

@@ -137,11 +137,22 @@ def _simplify(model: onnx.ModelProto, path: Path) -> None:
     weights = {initializer.name for initializer in model.graph.initializer}
     for value in [value for value in model.graph.input if value.name in weights]:
         model.graph.input.remove(value)
+    _declare_custom_results(model.graph)
     model.ir_version = max(model.ir_version, 7)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.optimized_model_filepath = str(path)
     onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+
+
+def _declare_custom_results(graph: onnx.GraphProto) -> None:
+    """ONNX infers no type past a custom op such as Gelu, and untyped tensors are not quantised."""
+    declared = {value.name for value in (*graph.value_info, *graph.output)}
+    is_half = any(tensor.data_type == tensor.FLOAT16 for tensor in graph.initializer)
+    real = onnx.TensorProto.FLOAT16 if is_half else onnx.TensorProto.FLOAT
+    for node in graph.node:
+        if node.domain == "com.microsoft" and node.output[0] not in declared:
+            graph.value_info.append(onnx.helper.make_tensor_value_info(node.output[0], real, None))
 
 
 @contextlib.contextmanager

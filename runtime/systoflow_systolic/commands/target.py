@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 
 Command = Callable[..., Any]
 
+# ONNX operators that the array does have, once they are lowered.
+_ONLY_QUANTIZED = ("Add", "Sub", "Relu", "Clip", "Sigmoid", "Tanh", "GlobalAveragePool")
+
 model_argument = click.argument("model_path", metavar="MODEL", type=click.Path(path_type=Path))
 
 
@@ -85,6 +88,9 @@ class Target:
                 )
             if "only when it is placed there" in (layer.reason or ""):
                 return dataclasses.replace(layer, reason="it is float, and the array runs int8")
+            if layer.op in _ONLY_QUANTIZED and "no kernel" in (layer.reason or ""):
+                reason = f"the array runs {layer.op} only between quantised tensors"
+                return dataclasses.replace(layer, reason=reason)
             return layer
 
         return list(map(explained, layer_census(model, metadata)))

@@ -137,6 +137,18 @@ def test_an_attention_mask_does_not_swamp_the_scores(form):
     assert np.abs(got - want).max() < 0.05 * np.abs(want).max()
 
 
+def test_the_layers_after_a_custom_op_are_quantised_too():
+    net = Net()
+    image = net.Gelu(net.conv(net.input((1, 3, 6, 6)), 3, 4), domain="com.microsoft")
+    net.conv(net.Relu(net.conv(image, 4, 4)), 4, 2)
+    net.nodes[-1].output[0] = "y"
+    model = net.model()
+    model.graph.output.append(helper.make_tensor_value_info("y", 1, [1, 2, 6, 6]))
+    onnx.save(model, "float.onnx")
+    systoflow(*QUANTIZE)
+    assert run_int8("--require-offload")[1]["programs"] == 1
+
+
 def test_a_classifier_is_quantised_up_to_its_softmax():
     net = Net()
     image = net.Relu(net.conv(net.input((1, 3, 6, 6)), 3, 4))

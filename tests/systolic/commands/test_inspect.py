@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.cli import systoflow
+from tests.onnx_models import Net, save
 from tests.shared import shared_path
 from tests.tflite_models import TfliteBuilder
 
@@ -35,6 +36,13 @@ def test_a_float_model_gets_the_command_that_mends_it():
     assert (
         "would run on the CPU" in systoflow("inspect", path, "--require-offload", status=1).stderr
     )
+
+
+def test_a_float_layer_of_a_quantised_model_is_not_blamed_on_a_missing_kernel():
+    net = Net()
+    x = net.input((1, 4))
+    path = save(net.model(net.Add(net.qdq(x, 0.1), x)), Path())
+    assert "runs Add only between quantised tensors" in systoflow("inspect", path).stdout
 
 
 def test_dot_shows_partitions_and_transfers():

@@ -191,6 +191,16 @@ def test_every_kind_of_product_counts_its_macs_at_the_sizes_that_are_fed(tmp_pat
     assert [layer.macs for layer in census] == wanted
 
 
+def test_a_normalisation_that_runs_as_a_convolution_has_no_macs(tmp_path):
+    net = Net()
+    x = net.qdq(net.input((3, 2)), 0.1)
+    y = net.BatchNormalization(x, net.random(2), net.random(2), net.random(2), F([1, 2]))
+    path = save(net.model(net.qdq(y, 0.1)), tmp_path)
+    metadata = run(path, net.sample())[1]
+    assert "QuantizedConv2D" in [placed.op for placed in metadata.placements]
+    assert not any(layer.macs for layer in layer_census(tf.load_model(path), metadata))
+
+
 def test_the_manual_lists_every_operator():
     lines = (Path(__file__).parents[4] / "docs" / "onnx.md").read_text("utf-8").splitlines()
     listed = {
