@@ -1,5 +1,6 @@
 """Small inputs of the kinds that have broken other accelerators, each run on the RTL."""
 
+import contextlib
 import itertools
 
 import numpy as np
@@ -10,8 +11,14 @@ from systoflow.ops.pooling import MAX_POOL
 from systoflow.quant.derive import Quantization, add_attrs
 from systoflow.quant.ops import QUANTIZED_ADD, QUANTIZED_AVG_POOL, QUANTIZED_MATMUL
 from systoflow.quant.rescale import Rescale, Rounding
+from systoflow_hw.isa import Opcode, Queue, Transfer
+from systoflow_hw.registers import Register
+from systoflow_sim.memory import MemoryTiming
+from systoflow_sim.rtl import RtlBackend
+from systoflow_systolic.control import Controller
 from systoflow_systolic.profiling.summary import profile_layers
 from tests.configs import BUILT, DEFAULT, SMALLEST
+from tests.hw.programs import assemble
 from tests.systolic.running import conv, int8s, run, same_as_cpu
 
 UNIT_SCALES = {"input_scale": 1, "filter_scale": 1, "output_scale": 1}
@@ -139,6 +146,30 @@ def test_a_row_longer_than_a_buffer_or_a_burst(config):
 def test_each_write_lands_once_and_before_it_is_read(memory):
     x, feeds = fed(int8s(1, 1, 2, 16))
     same_as_cpu([conv(conv(conv(x, 16, (1, 1)), 16, (1, 1)), 16, (1, 1))], feeds, memory=memory)
+
+
+@pytest.mark.parametrize(
+    ("queue", "opcode", "beats"),
+    [
+        (Queue.LOAD, Opcode.LOAD, Register.READ_BEATS),
+        (Queue.STORE, Opcode.PROFILE, Register.WRITE_BEATS),
+    ],
+    ids=["read", "write"],
+)
+def test_a_burst_is_split_at_a_4_kib_boundary(queue, opcode, beats):
+    def counters(address):
+        program = assemble(
+            {queue: [Transfer(opcode=opcode, address=address, length=4)]}, bytes(8192)
+        )
+        # One request at a time, so that a second burst shows. The memory refuses one that crosses.
+        with contextlib.closing(RtlBackend(DEFAULT, MemoryTiming(requests=1))) as backend:
+            backend.write_memory(0, program.memory)
+            (core := Controller(backend)).run(0, len(program.memory), program.bounds)
+            return core.counters()
+
+    within, across = counters(0x0F00), counters(0x0FF0)
+    assert across[beats] == within[beats] >= 4
+    assert across[Register.CYCLES] > within[Register.CYCLES] + 16
 
 
 def test_slow_input_does_not_hang():

@@ -7,8 +7,6 @@ from typing import Any
 from systoflow_hw.config import Config
 from systoflow_systolic.records import Counters, ProgramRecord
 
-_WORTH_NAMING = 0.05  # Of a layer's cycles.
-
 
 @dataclass(frozen=True)
 class LayerProfile:
@@ -47,14 +45,6 @@ class LayerProfile:
             "weights": counters.wait_weights,
             "drain": counters.wait_drain,
         }
-
-    @property
-    def waited_for(self) -> str:
-        """The longest wait, if it is worth a look: "weights 40%"."""
-        cause, cycles = max(self.waits.items(), key=lambda wait: wait[1])
-        if cycles <= _WORTH_NAMING * self.cycles:
-            return ""
-        return f"{cause} {cycles / self.cycles:.0%}"
 
     def report(self) -> dict[str, Any]:
         """Keys for this layer's entry in a report. Estimates never pass for counts."""

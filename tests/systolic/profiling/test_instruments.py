@@ -53,7 +53,7 @@ def test_layers_add_up_and_say_what_the_array_waited_for(steps):
     assert first.cycles + second.cycles == 2 * records[0].cycles
     assert len(records[0].activity) == records[0].cycles
     assert first.utilization == first.macs / (32 * first.cycles) > 0.5
-    assert second.waited_for.startswith("weights")
+    assert max(second.waits, key=second.waits.get) == "weights"
     assert first.bytes_read + second.bytes_read > 2 * 512 * 24
     assert first.bytes_written == 2 * 512
     assert second.report()["waits"]["weights"] == second.counters.wait_weights
