@@ -32,6 +32,15 @@ MAX_HEADER_BYTES = 1 << 28
 
 _LENGTH = struct.Struct("<I")
 _DTYPES = {dtype.str: dtype for dtype in (np.dtype(f"<{code}") for code in "?bBhHiIqQefd")}
+
+
+def _record(attributes: dict[str, Any]) -> SimpleNamespace:
+    # With an `__array_interface__`, NumPy would take a record for the memory at any address.
+    if any(name.startswith("_") for name in attributes):
+        raise ValueError("a record may hold only public attributes")
+    return SimpleNamespace(**attributes)
+
+
 _CODEC = Codec(
     [
         *GRAPH_KINDS,
@@ -45,7 +54,7 @@ _CODEC = Codec(
         Kind("placed", Placed, iter, Placed),
         Kind("placement", Placement, iter, Placement),
         Kind("timing", Timing, iter, Timing),
-        Kind("record", SimpleNamespace, lambda r: [vars(r)], lambda d: SimpleNamespace(**d)),
+        Kind("record", SimpleNamespace, lambda record: [vars(record)], _record),
     ]
 )
 
@@ -94,11 +103,12 @@ def decode(stream: Iterable[bytes], max_bytes: int) -> Iterator[Any]:
 
 
 def as_record(value: Any) -> Any:
-    """A device's record as plain data: an object becomes a namespace of its attributes."""
+    """A device's record as plain data: an object becomes a namespace of its public attributes."""
     if dataclasses.is_dataclass(value):
         names = [field.name for field in dataclasses.fields(value)]
         names += [name for name, item in vars(type(value)).items() if isinstance(item, property)]
-        return SimpleNamespace(**{name: as_record(getattr(value, name)) for name in names})
+        public = [name for name in names if not name.startswith("_")]
+        return SimpleNamespace(**{name: as_record(getattr(value, name)) for name in public})
     if isinstance(value, Mapping):
         return {as_record(key): as_record(item) for key, item in value.items()}
     if type(value) in (list, tuple):

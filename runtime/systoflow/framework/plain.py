@@ -87,6 +87,12 @@ def _constant(value: Any) -> Any:
     return value
 
 
+def _dtype(name: str) -> DType:
+    if not name.isalnum():  # NumPy would parse anything else as a record type, in Python's syntax.
+        raise ValueError(f"{name!r:.80} is not the name of a type")
+    return as_dtype(name)
+
+
 def _strings(shape: tuple[int, ...], *items: bytes) -> Array:
     _expect(bytes, *items)
     return np.array(items, dtype=object).reshape(shape)
@@ -148,7 +154,7 @@ GRAPH_KINDS = (
     Kind("list", list, iter, lambda *items: list(items)),
     Kind("scalar", np.generic, lambda scalar: [np.asarray(scalar)], lambda array: array[()]),
     Kind("strings", np.ndarray, lambda array: [array.shape, *array.flat], _strings),
-    Kind("dtype", DType, lambda dtype: [dtype.name], as_dtype),
+    Kind("dtype", DType, lambda dtype: [dtype.name], _dtype),
     Kind("spec", Spec, lambda spec: [spec.dtype, spec.shape, spec.value, spec.entries], _spec),
     Kind("layer", Layer, iter, Layer),
     Kind("node", Node, _node_parts, _node),

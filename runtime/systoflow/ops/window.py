@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -53,6 +54,9 @@ class Window:
 
     def patches(self, padded: NDArray[Any]) -> NDArray[Any]:
         """Every window of a padded image, as a view (batch, *output, *kernel, channels)."""
+        if padded.shape != self.padded_shape(len(padded), padded.shape[-1]):
+            # Nothing else would keep the view within the array's memory.
+            raise ValueError(f"a window for images of {self.image} cannot read {padded.shape}")
         batch_step, *steps, channel_step = padded.strides
         between = (step * stride for step, stride in zip(steps, self.strides, strict=True))
         within = (step * dilation for step, dilation in zip(steps, self.dilations, strict=True))
@@ -99,9 +103,15 @@ def _resolve(
     dilations: tuple[int, ...],
     padding: Padding,
 ) -> Window:
+    image, kernel, strides, dilations = map(_integers, (image, kernel, strides, dilations))
     axes = [_resolve_axis(*axis) for axis in _axes(image, kernel, strides, dilations, padding)]
     pads, output = zip(*axes, strict=True)
     return Window(image, kernel, strides, dilations, pads, output)
+
+
+def _integers(sizes: Sequence[int]) -> tuple[int, ...]:
+    """Python's own: NumPy's wrap round, and would make a window seem smaller than it is."""
+    return tuple(map(operator.index, sizes))
 
 
 def output_size(
@@ -153,7 +163,7 @@ def _resolve_axis(
         total = max((count - 1) * stride + span - size, 0)
         before = total // 2 if padding == "SAME" else total - total // 2
         return (before, total - before), count
-    before, after = (0, 0) if isinstance(padding, str) else padding
+    before, after = (0, 0) if isinstance(padding, str) else _integers(padding)
     if min(before, after) < 0:
         raise ValueError(f"padding cannot be negative, got {padding}")
     if before + size + after < span:

@@ -1,5 +1,7 @@
 import json
 import struct
+from dataclasses import make_dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -135,3 +137,16 @@ def test_a_damaged_message_gives_plain_data_or_a_clear_error(data, message):
         assert str(error)
     else:
         assert isinstance(first, tuple)
+
+
+def test_a_record_cannot_pose_as_an_array():
+    posing = {"record": [{"dict": [["__array_interface__", None]]}]}
+    with pytest.raises(ValueError, match="only public attributes"):
+        unpacked(with_header([[], posing]))
+    record = make_dataclass("Record", ["cycles", "_cache"])(7, None)
+    assert unpacked(packed(wire.as_record(record))) == [SimpleNamespace(cycles=7)]
+
+
+def test_a_type_is_only_ever_a_name():
+    with pytest.raises(ValueError, match="not the name of a type"):
+        unpacked(with_header([[], {"dtype": ["(,)i4,"]}]))

@@ -65,3 +65,10 @@ def test_pooling(seed):
 def test_an_odd_pixel_of_padding_goes_after_unless_asked():
     pads = [resolve_window([4], [2], [1], [1], mode).pads for mode in ("SAME", "SAME_LOWER")]
     assert pads == [((0, 1),), ((1, 0),)]
+
+
+def test_patches_never_reach_outside_their_array():
+    with pytest.raises(ValueError, match="does not fit"):
+        resolve_window([8], [257], [1], [np.uint16(256)], "VALID")  # 256 * 256 wraps to 0.
+    with pytest.raises(ValueError, match="cannot read"):
+        resolve_window([8], [3], [1], [1], "VALID").patches(np.zeros((1, 4, 1)))
