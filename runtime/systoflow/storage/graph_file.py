@@ -35,6 +35,15 @@ def save_graph(path: str | os.PathLike[str], graph: Graph | None = None) -> None
     Collections keep their tensors, operations, variables, numbers and strings.
     """
     graph = graph or get_default_graph()
+    for key in graph.get_all_collection_keys():
+        if lost := list(map(_stored, graph.get_collection(key))).count(None):
+            message = f"{lost} items of the collection {key!r} cannot be saved in a graph"
+            warnings.warn(message, stacklevel=2)
+    write_graph(path, graph)
+
+
+def write_graph(path: str | os.PathLike[str], graph: Graph) -> None:
+    """`save_graph`, with no warning of what the collections lose."""
     if graph.is_eager:
         raise RuntimeError("eager mode keeps no graph to save")
     collections = tuple((key, _stored_items(graph, key)) for key in graph.get_all_collection_keys())
@@ -91,11 +100,7 @@ def _without_origins(graph: GraphDef) -> GraphDef:
 
 
 def _stored_items(graph: Graph, key: str) -> tuple[Any, ...]:
-    stored = [_stored(item) for item in graph.get_collection(key)]
-    if None in stored:
-        message = f"{stored.count(None)} items of the collection {key!r} cannot be saved in a graph"
-        warnings.warn(message, stacklevel=4)
-    return tuple(filter(None, stored))
+    return tuple(filter(None, map(_stored, graph.get_collection(key))))
 
 
 def _stored(item: Any) -> tuple[Any, ...] | None:

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from systoflow import errors
 from systoflow.atomic import write_atomically
+from systoflow.framework import frozen
 
 SUFFIX = ".safetensors"
 FORMAT = "systoflow-checkpoint"
@@ -42,7 +43,7 @@ def file_of(prefix: PathLike) -> Path:
 
 def write_checkpoint(prefix: PathLike, tensors: Mapping[str, Any]) -> None:
     # safetensors stores an array's buffer as it lies, whatever its strides.
-    arrays = {name: np.asarray(value, order="C") for name, value in tensors.items()}
+    arrays = {name: np.asarray(frozen(value), order="C") for name, value in tensors.items()}
     # It has no type for strings, so those travel in the metadata.
     strings = {name: _encode(array) for name, array in arrays.items() if array.dtype.kind in "OS"}
     numbers = {name: array for name, array in arrays.items() if name not in strings}

@@ -42,10 +42,16 @@ def update_checkpoint_state(
 ) -> None:
     """Write the folder's index. Its paths are relative, so the folder can be moved."""
     given = [*(all_model_checkpoint_paths or ()), model_checkpoint_path]
-    *older, newest = (os.path.relpath(path, os.fspath(save_dir) or ".") for path in given)
+    *older, newest = (_relative(path, save_dir) for path in given)
     paths = [*(path for path in older if path != newest), newest]
     index = {"format": FORMAT, "format_version": FORMAT_VERSION, "checkpoints": paths}
     write_atomically(_index_path(save_dir, latest_filename), json.dumps(index, indent=2).encode())
+
+
+def _relative(prefix: PathLike, folder: PathLike) -> str:
+    """Goes by the file's name: a prefix such as "run/" or "run/." would be taken for a folder."""
+    file = os.path.relpath(os.fspath(prefix) + SUFFIX, os.fspath(folder) or ".")
+    return file.removesuffix(SUFFIX)
 
 
 def get_checkpoint_state(

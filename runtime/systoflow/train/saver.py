@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import threading
 import time
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,6 +24,7 @@ from systoflow.framework import (
 )
 from systoflow.state.variable_ops import assign
 from systoflow.state.variables import Variable, global_variables
+from systoflow.storage.graph_file import write_graph
 from systoflow.train import steps
 from systoflow.train.checkpoint_file import PathLike, file_of, read_checkpoint, write_checkpoint
 from systoflow.train.checkpoint_state import checkpoint_exists, update_checkpoint_state
@@ -105,8 +105,7 @@ class Saver:
             os.makedirs(folder, exist_ok=True)
             remove_abandoned_writes(folder)
             if write_meta_graph and self._inputs:
-                with _required(sess).graph.as_default():
-                    export_meta_graph(prefix + _GRAPH_SUFFIX)
+                write_graph(prefix + _GRAPH_SUFFIX, _required(sess).graph)
             write_checkpoint(prefix, values)
             if write_state:
                 self._record(prefix, folder, latest_filename)
@@ -161,8 +160,7 @@ class Saver:
 
 def export_meta_graph(filename: PathLike) -> None:
     """Write the default graph, without the queue runners, savers and such in its collections."""
-    with warnings.catch_warnings(action="ignore"):
-        tf.save_graph(filename)
+    write_graph(filename, tf.get_default_graph())
 
 
 def import_meta_graph(meta_graph_or_file: PathLike) -> Saver | None:

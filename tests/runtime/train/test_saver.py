@@ -241,3 +241,9 @@ def test_format_version_1_still_opens(session, tmp_path):
     stored = {name: value.tolist() for name, value in session.run(variables).items()}
     assert stored == {"w": [[1, 2], [3, 4]], "words": [b"one", b"\x00"]}
     assert tf.train.load_variable(folder, "global_step") == 7
+
+
+def test_a_string_keeps_its_trailing_zero_bytes(session, tmp_path):
+    session.run(tf.Variable(b"z\0", name="text").initializer)
+    path = tf.train.Saver().save(session, tmp_path / "model")
+    assert tf.train.load_variable(path, "text") == b"z\0"
