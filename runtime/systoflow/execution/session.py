@@ -14,7 +14,7 @@ from systoflow.execution.device_set import DeviceAttributes
 from systoflow.execution.master import LocalMaster, Master, Runner
 from systoflow.execution.options import ConfigProto, RunMetadata, RunOptions
 from systoflow.execution.signature import Signature
-from systoflow.framework import DeviceSpec, Graph, Step, as_shape, get_default_graph, nest
+from systoflow.framework import DeviceSpec, Graph, GraphDef, Step, as_shape, get_default_graph, nest
 from systoflow.framework.defaults import pushed, stacks
 from systoflow.framework.shapes import merge_shapes
 
@@ -89,6 +89,10 @@ class Session:
     def make_callable(self, fetches: Any, feed_list: Sequence[Any] = ()) -> Callable[..., Any]:
         """A function that runs `fetches`, with one argument for each tensor in `feed_list`."""
         return lambda *values: self.run(fetches, dict(zip(feed_list, values, strict=True)))
+
+    @property
+    def graph_def(self) -> GraphDef:
+        return self.graph.as_graph_def()
 
     def list_devices(self) -> list[DeviceAttributes]:
         self._check_open()

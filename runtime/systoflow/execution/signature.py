@@ -82,7 +82,12 @@ def _feed_target(graph: Graph, key: Any) -> Tensor:
         raise TypeError(f"cannot feed the operation {tensor.name!r}; feed '{tensor.name}:0'")
     if tensor.op.body is not None:
         raise ValueError(f"cannot feed {tensor.name!r}: it is inside a cond or while_loop")
-    return tensor
+    if not graph.is_feedable(tensor):
+        raise ValueError(
+            f"cannot feed {tensor.name!r}: its value was built into an op, as an axis is"
+        )
+    # A variable's name is that of one of its reads, and all of them start from its handle.
+    return tensor.op.inputs[0] if tensor.op.type == "VariableV2" else tensor
 
 
 def _fed_array(tensor: Tensor, value: Any) -> Any:

@@ -47,6 +47,7 @@ class Graph:
         self._operations: dict[str, Operation] = {}
         self._names = NameTable()
         self._collections: dict[Any, list[Any]] = {}
+        self._unfeedable: set[Tensor] = set()
         self._thread = _ThreadState()
         self._finalized = False
 
@@ -175,6 +176,17 @@ class Graph:
         if element.graph is not self:
             raise ValueError(f"{element!r} belongs to another graph")
         return element
+
+    def prevent_feeding(self, tensor: Tensor) -> None:
+        """Refuse feeds of a tensor whose value was used, and of the constants that it came from."""
+        pending = [] if self.is_eager else [tensor]
+        while pending:
+            if (tensor := pending.pop()) not in self._unfeedable:
+                self._unfeedable.add(tensor)
+                pending += [x for x in tensor.op.inputs if x.spec.value is not None]
+
+    def is_feedable(self, tensor: Tensor) -> bool:
+        return tensor not in self._unfeedable
 
     def as_graph_def(self) -> GraphDef:
         operations = self.get_operations()

@@ -43,11 +43,15 @@ def _fetch_variables_last(nodes: dict[str, Node], roots: Iterable[Operation]) ->
     for node in nodes.values():
         if node.name not in fetches:
             inner = (inner for subgraph in node.subgraphs().values() for inner in subgraph.walk())
-            for group in {n.colocation for n in (node, *inner) if "variable" in n.attrs}:
+            for group in {n.colocation for n in (node, *inner) if _uses_variables(n)}:
                 users[group].append(node.name)
     for name in sorted(fetches):
         node = nodes.pop(name)
         nodes[name] = node._replace(control=(*node.control, *users[node.colocation]))
+
+
+def _uses_variables(node: Node) -> bool:
+    return "variable" in node.attrs or "variables" in node.attrs  # An optimiser's has its slots.
 
 
 def argument_for(tensor: Tensor) -> Node:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+import systoflow as tf
 from systoflow.framework import (
     Array,
     DType,
@@ -17,7 +18,6 @@ from systoflow.framework import (
     Tensor,
     as_dtype,
     as_shape,
-    convert_to_tensor,
     define_op,
     dtypes,
     merge_shapes,
@@ -119,7 +119,7 @@ class ConditionalAccumulator(Resource):
 
     def apply_grad(self, grad: Any, local_step: Any = 0, name: str | None = None) -> Operation:
         """Add a gradient, unless `local_step` is behind the accumulator's step."""
-        grad = convert_to_tensor(grad, self.dtype)
+        grad = tf.convert_to_tensor(grad, self.dtype)
         return self._apply(APPLY_GRADIENT, name, "ApplyGradient", grad, local_step)
 
     def take_grad(self, num_required: Any, name: str | None = None) -> Tensor:

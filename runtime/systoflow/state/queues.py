@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+import systoflow as tf
 from systoflow import errors
 from systoflow.framework import (
     Array,
@@ -22,7 +23,6 @@ from systoflow.framework import (
     TensorShape,
     as_dtype,
     as_shape,
-    convert_to_tensor,
     define_op,
     known_shape,
     merge_shapes,
@@ -91,6 +91,8 @@ class _Queue:
 
     def close(self, cancel_pending_enqueues: bool) -> None:
         with self._changed:
+            if self.closed and not cancel_pending_enqueues:
+                raise errors.CancelledError(f"FIFOQueue {self.name!r} is already closed")
             self.closed = True
             self._cancelled |= cancel_pending_enqueues
             self._changed.notify_all()
@@ -262,7 +264,7 @@ class FIFOQueue(Resource):
         if len(values) != len(self.dtypes):
             raise ValueError(f"an element has {len(self.dtypes)} tensors, got {len(values)}")
         with self._scope(name, "EnqueueMany" if many else "enqueue") as scope:
-            parts = map(convert_to_tensor, values, self.dtypes)
+            parts = map(tf.convert_to_tensor, values, self.dtypes)
             return ENQUEUE.operation(*parts, resource=self._declaration, many=many, name=scope)
 
     def _element(self, op: Operation) -> Any:

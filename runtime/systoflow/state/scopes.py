@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import enum
+import inspect
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+import systoflow as tf
 from systoflow.framework import (
     DType,
     GraphKeys,
@@ -16,7 +18,6 @@ from systoflow.framework import (
     TensorShape,
     as_dtype,
     colocate_with,
-    convert_to_tensor,
     dtypes,
     get_default_graph,
     graph_for,
@@ -164,8 +165,8 @@ def get_variable(
 ) -> Variable:
     """The variable of this name in the current scope: a new one, or under `reuse` the old one.
 
-    `initializer` is a value, or a function of shape and dtype. By default it is the scope's, or
-    else Glorot's uniform one for floats, and zeros for other types.
+    `initializer` is a value, or a function of shape and dtype, or of nothing. By default it is the
+    scope's, or else Glorot's uniform one for floats, and zeros for other types.
     """
     store = _store()
     scope, name = store.scope, store.scope.prefix + name
@@ -184,7 +185,7 @@ def get_variable(
     with init_scope(), get_default_graph().name_scope(None):
         with name_scope(f"{name}/Initializer/"):
             if is_value:
-                value = convert_to_tensor(initializer, dtype)
+                value = tf.convert_to_tensor(initializer, dtype)
             else:
                 value = _initial_value(name, shape, as_dtype(dtype or scope.dtype), initializer)
         variable = Variable(
@@ -216,9 +217,13 @@ def _initial_value(name: str, shape: Any, dtype: DType, initializer: Any) -> Ten
         initializer = glorot_uniform_initializer if dtype.is_floating else zeros_initializer
     if isinstance(initializer, type):
         initializer = initializer()
+    parameters = inspect.signature(initializer).parameters
+    if not parameters:
+        return tf.ensure_shape(tf.convert_to_tensor(initializer(), dtype_hint=dtype), sizes)
     if not sizes.is_fully_defined():
         raise ValueError(f"the new variable {name!r} needs a fully known shape, got {sizes}")
-    return convert_to_tensor(initializer(sizes.as_list(), dtype=dtype), dtype)
+    unpartitioned = {"partition_info": None} if "partition_info" in parameters else {}
+    return tf.convert_to_tensor(initializer(sizes.as_list(), dtype=dtype, **unpartitioned), dtype)
 
 
 def _regularize(variable: Variable, regularizer: Regularizer | None) -> None:

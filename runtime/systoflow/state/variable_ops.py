@@ -101,8 +101,10 @@ def _read(context: KernelContext, fed: Array | None, *, variable: Declaration) -
     return cell_of(context, variable).read() if fed is None else fed
 
 
-def _read_or(context: KernelContext, initial: Array, *, variable: Declaration) -> Array:
-    value = cell_of(context, variable).value
+def _read_or(
+    context: KernelContext, initial: Array, fed: Array | None = None, *, variable: Declaration
+) -> Array:
+    value = cell_of(context, variable).value if fed is None else fed
     return initial if value is None else value
 
 
@@ -115,16 +117,14 @@ def _reading_op(type: str) -> OpDef:
 # Every read starts from the handle, so that feeds and gradients have one place to meet. It carries
 # no value unless it is fed.
 HANDLE = define_op("VarHandleOp", infer=declared_spec, cpu=lambda *, variable: None, foldable=False)
-VARIABLE = _reading_op(
-    "VariableV2"
-)  # The read that bears the variable's name, and sets its device.
+VARIABLE = _reading_op("VariableV2")  # The read that bears the variable's name and device.
 READ_VARIABLE = _reading_op("ReadVariable")
 FETCH_VARIABLE = _reading_op("FetchVariable")  # Runs last, so that a fetch sees the step's updates.
 INITIALIZED_VALUE = define_op(
     "InitializedValue",
     infer=declared_spec,
     cpu=_read_or,
-    gradient=not_differentiable,
+    gradient=lambda op, dy: [None, dy][: len(op.inputs)],
     stateful=True,
 )
 IS_INITIALIZED = define_op(
@@ -135,9 +135,13 @@ IS_INITIALIZED = define_op(
 )
 
 
-def _assign_spec(value: Spec, *, variable: Declaration, **_: bool) -> Spec:
+def _assign_spec(value: Spec, *, variable: Declaration, resizes: bool = False) -> Spec:
     held = declared_spec(variable=variable)
     element_type(ANYTHING, held, value)
+    if resizes and not are_compatible(held.shape, value.shape):
+        raise ValueError(
+            f"to change the shape of {variable[0]!r}, make it with validate_shape=False"
+        )
     _check_fits(variable[0], held.shape, value.shape)
     return Spec(held.dtype, merge_shapes(held.shape, value.shape))
 

@@ -18,7 +18,6 @@ from systoflow.framework import (
     TensorLike,
     TensorShape,
     as_shape,
-    convert_to_tensor,
     dtypes,
     get_default_graph,
     graph_for,
@@ -207,13 +206,19 @@ class Variable(TensorLike):
     def __bool__(self) -> bool:
         return not self.graph.is_eager or bool(self.as_tensor())
 
+    def __float__(self) -> float:
+        return float(self.numpy())
+
+    def __int__(self) -> int:
+        return int(self.numpy())
+
     def __repr__(self) -> str:
         return f"<tf.Variable {self.name!r} shape={self.shape} dtype={self.dtype}>"
 
 
 def _initial_tensor(initial_value: Any, dtype: Any) -> Tensor:
     value = initial_value() if callable(initial_value) else initial_value
-    tensor = convert_to_tensor(value, dtype, "initial_value")
+    tensor = tf.convert_to_tensor(value, dtype, "initial_value")
     if tensor.op.body is not None:
         raise ValueError(
             "a variable's initial value cannot be made inside a cond or while_loop: "
@@ -223,10 +228,10 @@ def _initial_tensor(initial_value: Any, dtype: Any) -> Tensor:
 
 
 def _initialized_value(read: Operation) -> Tensor:
-    variable = read.attrs["variable"]
+    variable, handle = read.attrs["variable"], read.inputs[0]
     initializer = read.graph.get_operation_by_name(f"{variable[0]}/Assign")
-    with read.graph.as_default(), init_scope(), ops.beside(read.inputs[0], "initialized") as scope:
-        return ops.INITIALIZED_VALUE(initializer.inputs[0], variable=variable, name=scope)
+    with read.graph.as_default(), init_scope(), ops.beside(handle, "initialized") as scope:
+        return ops.INITIALIZED_VALUE(initializer.inputs[0], handle, variable=variable, name=scope)
 
 
 def _with_initialized_values(result: Tensor) -> Tensor:

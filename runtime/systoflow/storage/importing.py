@@ -119,11 +119,16 @@ class _Copier:
     def _renamed(self, attrs: Attrs) -> Attrs:
         """A copy has its own variables and queues, unless they were given a name to share."""
         match attrs:
-            case {"variable": (name, *rest)}:
-                return {**attrs, "variable": (self._names.get(name, name), *rest)}
-            case {"resource": (name, False, *rest)}:
-                return {**attrs, "resource": (self._names.get(name, name), False, *rest)}
+            case {"variable": (str(), *_) as declaration}:
+                return {**attrs, "variable": self._redeclared(*declaration)}
+            case {"variables": ((str(), *_), *_) as declarations}:  # An optimiser's, with slots.
+                return {**attrs, "variables": tuple(self._redeclared(*d) for d in declarations)}
+            case {"resource": (_, False, *_) as declaration}:
+                return {**attrs, "resource": self._redeclared(*declaration)}
         return attrs
+
+    def _redeclared(self, name: str, *settings: Any) -> tuple[Any, ...]:
+        return self._names.get(name, name), *settings
 
 
 def _add_caller(

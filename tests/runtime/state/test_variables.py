@@ -99,3 +99,30 @@ def test_eager_training_follows_the_graphs(traced):
             step()
         for variable, value in zip(tf.global_variables("net"), want, strict=True):
             np.testing.assert_allclose(variable.numpy(), value, rtol=1e-5)
+
+
+def test_a_fetch_waits_for_an_update_that_is_computed_on_another_device():
+    v = tf.Variable(3.0)
+    with tf.device("/cpu:1"):
+        train = tf.train.GradientDescentOptimizer(0.25).minimize(v * v)
+    with tf.Session(config=tf.ConfigProto(device_count={"CPU": 2})) as session:
+        session.run(v.initializer)
+        assert session.run([train, v]) == [None, 1.5]
+
+
+def test_only_a_variable_of_open_shape_can_change_it():
+    with pytest.raises(ValueError, match="make it with validate_shape=False"):
+        tf.assign(tf.Variable([1]), [1, 2], validate_shape=False)
+
+
+def test_a_feed_reaches_every_read_whether_by_the_variable_or_by_its_name():
+    v = tf.Variable(1.0, name="v")
+    reads = [v, "v:0", v + 0, v.read_value(), v.initialized_value()]
+    with tf.Session() as session:
+        session.run(v.initializer)
+        assert session.run(reads, {v: 5}) == session.run(reads, {"v:0": 5}) == [5] * 5
+
+
+def test_an_eager_variable_is_a_number():
+    with tf.eager_mode():
+        assert (float(tf.Variable(2.5)), int(tf.Variable(3))) == (2.5, 3)

@@ -97,3 +97,14 @@ def test_each_import_has_its_own_inputs_and_state():
     assert copies[1][0].name == "import_1/total/Assign"
     with pytest.raises(ValueError, match="no tensor or operation named 'x:1'"):
         tf.import_graph_def(source.as_graph_def(), {"x:1": 0})
+
+
+def test_an_imported_optimiser_trains_the_copy_of_its_variable():
+    with tf.Graph().as_default(), tf.Session() as session:
+        w = tf.Variable(1.0, name="w")
+        tf.train.MomentumOptimizer(0.25, 0.5).minimize(w * w, name="train")
+        tf.global_variables_initializer()
+        tf.import_graph_def(session.graph_def, name="copy")
+        session.run(["init", "copy/init"])
+        session.run("copy/train")
+        assert session.run(["w:0", "copy/w:0"]) == [1, 0.5]
