@@ -30,6 +30,7 @@ from systoflow.ops.rules import (
     known_integer,
     not_differentiable,
     requested_shape,
+    static_integer,
     with_rank,
 )
 
@@ -162,7 +163,7 @@ def one_hot(
     depth: Any,
     on_value: Any = None,
     off_value: Any = None,
-    axis: int | None = None,
+    axis: Any = None,
     dtype: Any = None,
     name: str | None = None,
 ) -> Tensor:
@@ -171,7 +172,7 @@ def one_hot(
     dtype = as_dtype(dtype or (convert_alike(*given)[0].dtype if given else dtypes.float32))
     on = convert_to_tensor(_scalar(1, dtype) if on_value is None else on_value, dtype)
     off = convert_to_tensor(_scalar(0, dtype) if off_value is None else off_value, dtype)
-    axis = -1 if axis is None else axis
+    axis = -1 if axis is None else static_integer(axis, "axis")
     return ONE_HOT(index_tensor(indices), depth, on, off, axis=axis, name=name or "one_hot")
 
 

@@ -21,7 +21,7 @@ from systoflow.framework import (
 from systoflow.ops.activations import LOG_SOFTMAX, log_softmax, softmax, softplus
 from systoflow.ops.broadcasting import unbroadcast
 from systoflow.ops.gathering import check_indices
-from systoflow.ops.rules import FLOATS, INTEGERS, either, element_type, replace_axis
+from systoflow.ops.rules import FLOATS, INTEGERS, either, element_type, replace_axis, static_integer
 
 
 def _dense_spec(logits: Spec, labels: Spec, *, axis: int) -> Spec:
@@ -94,7 +94,8 @@ def softmax_cross_entropy_with_logits_v2(
     """The loss of each row of logits against a distribution over the classes."""
     logits = convert_to_tensor(logits)
     labels = tf.cast(convert_to_tensor(labels, dtype_hint=logits.dtype), logits.dtype)
-    return SOFTMAX_CROSS_ENTROPY(logits, labels, axis=either(axis, dim, -1), name=name)
+    axis = static_integer(either(axis, dim, -1), "axis")
+    return SOFTMAX_CROSS_ENTROPY(logits, labels, axis=axis, name=name)
 
 
 def softmax_cross_entropy_with_logits(

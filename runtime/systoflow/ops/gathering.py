@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -122,7 +123,21 @@ def gather(
     """The slices of `params` at `indices` along `axis`. An index out of range is an error."""
     axis = batch_dims if axis is None else static_integer(axis, "axis")
     indices, name = index_tensor(indices), name or "GatherV2"
-    return GATHER(params, indices, axis=axis, batch_dims=batch_dims, name=name)
+    params = convert_to_tensor(params)
+    rank, batch = params.spec.rank, len((indices.spec.shape or ())[:batch_dims])
+    if not (batch and rank) or normalize_axis(axis, rank) <= batch:
+        return GATHER(params, indices, axis=axis, batch_dims=batch_dims, name=name)
+    # The op gathers along the axis that follows the batch's, so bring this one there and back.
+    axis, picked = normalize_axis(axis, rank), len(indices.shape) - batch
+    moved = tf.transpose(params, _moved(rank, [axis], batch))
+    y = GATHER(moved, indices, axis=batch, batch_dims=batch)
+    return tf.transpose(y, _moved(len(y.shape), range(batch, batch + picked), axis), name)
+
+
+def _moved(rank: int, axes: Sequence[int], place: int) -> list[int]:
+    """The permutation that takes `axes` to `place`."""
+    others = [axis for axis in range(rank) if axis not in axes]
+    return [*others[:place], *axes, *others[place:]]
 
 
 def unsorted_segment_sum(
@@ -179,14 +194,12 @@ def scatter_nd(indices: Any, updates: Any, shape: Any, name: str | None = None) 
     return SCATTER_ND(updates, indices, index_tensor(shape), name=name)
 
 
-def boolean_mask(
-    tensor: Any, mask: Any, name: str = "boolean_mask", axis: int | None = None
-) -> Tensor:
+def boolean_mask(tensor: Any, mask: Any, name: str = "boolean_mask", axis: Any = None) -> Tensor:
     """The slices at which `mask`, laid over the axes from `axis` on, is true."""
     tensor, mask = convert_to_tensor(tensor), convert_to_tensor(mask)
     if not mask.spec.rank:
         raise ValueError(f"a mask needs a known rank of at least 1, got shape {mask.shape}")
-    start = axis or 0
+    start = 0 if axis is None else static_integer(axis, "axis")
     stop = start + mask.spec.rank
     tensor.shape[start:stop].assert_is_compatible_with(mask.shape)
     sizes = tf.shape(tensor)
@@ -232,10 +245,10 @@ def top_k(input: Any, k: Any = 1, sorted: bool = True, name: str | None = None) 
     return TopK(*TOP_K.outputs(input, k, name=name))
 
 
-def _sorted(values: Any, axis: int, direction: str) -> list[Tensor]:
+def _sorted(values: Any, axis: Any, direction: str) -> list[Tensor]:
     if direction not in ("ASCENDING", "DESCENDING"):
         raise ValueError(f'direction must be "ASCENDING" or "DESCENDING", got {direction!r}')
-    values = convert_to_tensor(values)
+    values, axis = convert_to_tensor(values), static_integer(axis, "axis")
     if axis != -1:
         swap = list(range(len(values.shape)))
         swap[axis], swap[-1] = swap[-1], swap[axis]
@@ -248,14 +261,14 @@ def _sorted(values: Any, axis: int, direction: str) -> list[Tensor]:
 
 
 def sort(
-    values: Any, axis: int = -1, direction: str = "ASCENDING", name: str | None = None
+    values: Any, axis: Any = -1, direction: str = "ASCENDING", name: str | None = None
 ) -> Tensor:
     return tf.identity(_sorted(values, axis, direction)[0], name or "sort")
 
 
 def argsort(
     values: Any,
-    axis: int = -1,
+    axis: Any = -1,
     direction: str = "ASCENDING",
     stable: bool = False,
     name: str | None = None,

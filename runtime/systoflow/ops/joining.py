@@ -21,6 +21,7 @@ from systoflow.framework import (
     define_op,
     dtypes,
     merge_shapes,
+    nest,
 )
 from systoflow.ops.broadcasting import SUM_TO_SHAPE
 from systoflow.ops.rules import (
@@ -127,6 +128,8 @@ def split(
 ) -> list[Tensor]:
     """Cut an axis into a number of equal parts, or into parts of given sizes (one may be -1)."""
     axis = static_integer(axis, "axis")
+    if isinstance(num_or_size_splits, Tensor) and num_or_size_splits.spec.rank == 0:
+        num_or_size_splits = static_integer(num_or_size_splits, "the number of parts")
     if isinstance(num_or_size_splits, int | np.integer):
         if num_or_size_splits < 1:
             raise ValueError(f"cannot split into {num_or_size_splits} parts")
@@ -172,23 +175,26 @@ UNPACK = define_op(
 )
 
 
-def stack(values: Any, axis: int = 0, name: str = "stack") -> Tensor:
+def stack(values: Any, axis: Any = 0, name: str = "stack") -> Tensor:
     """Join tensors of one shape along a new axis."""
+    axis = static_integer(axis, "axis")
     if axis == 0 and (isinstance(values, TensorLike) or len(values) == 0):
         return convert_to_tensor(values)
-    return PACK(*_operands(values, "stack"), axis=int(axis), name=name)
+    if not any(isinstance(leaf, TensorLike) for leaf in nest.flatten(values)):
+        values = dtypes.to_array(values)  # They choose their type together: [0, 0.5] is floats.
+    return PACK(*_operands(values, "stack"), axis=axis, name=name)
 
 
 def unstack(
-    value: Any, num: int | None = None, axis: int = 0, name: str = "unstack"
+    value: Any, num: int | None = None, axis: Any = 0, name: str = "unstack"
 ) -> list[Tensor]:
     """The slices along an axis. `num` says how many, where the static shape does not."""
-    value = convert_to_tensor(value)
+    value, axis = convert_to_tensor(value), static_integer(axis, "axis")
     if num is None and (shape := value.spec.shape) is not None:
         num = shape[normalize_axis(axis, len(shape))]
     if num is None:
         raise ValueError(f"cannot tell how many slices shape {value.shape} has: give num")
-    return UNPACK.outputs(value, axis=int(axis), count=int(num), name=name)
+    return UNPACK.outputs(value, axis=axis, count=static_integer(num, "num"), name=name)
 
 
 def _tile_spec(x: Spec, multiples: Spec) -> Spec:

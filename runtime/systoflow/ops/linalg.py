@@ -29,6 +29,7 @@ from systoflow.ops.rules import (
     normalize_axis,
     on_accelerator_of,
     static_integers,
+    static_value,
     with_rank,
 )
 
@@ -118,7 +119,7 @@ def matmul(
 def tensordot(a: Any, b: Any, axes: Any, name: str | None = None) -> Tensor:
     """Sum products over pairs of axes: `(a's, b's)`, or the last n of `a` and first n of `b`."""
     a, b = convert_alike(a, b)
-    if isinstance(axes, int):
+    if isinstance(axes := static_value(axes, "axes"), int | np.integer):
         axes = range(-axes, 0), range(axes)
     left, a_sizes, a_summed = _as_matrix(a, axes[0])
     right, b_sizes, b_summed = _as_matrix(b, axes[1])

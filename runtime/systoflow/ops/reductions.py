@@ -260,13 +260,44 @@ def _running_op(
     return running
 
 
-def _sum_backwards(op: Operation, terms: Tensor) -> Tensor:
-    return cumsum(terms, **{**op.attrs, "reverse": not op.attrs["reverse"]})
+def _recur(scales: Array, terms: Array, *, axis: int, reverse: bool) -> Array:
+    states = np.zeros_like(terms)
+    a, b, y = (np.moveaxis(x, axis, 0)[:: -1 if reverse else 1] for x in (scales, terms, states))
+    for k in range(len(y) - 1):
+        y[k + 1] = a[k] * y[k] + b[k]
+    return states
 
 
-cumsum = _running_op("Cumsum", np.add, lambda op, dy: [_sum_backwards(op, dy)])
-cumprod = _running_op(
-    "Cumprod",
-    np.multiply,
-    lambda op, dy: [tf.div_no_nan(_sum_backwards(op, dy * op.outputs[0]), op.inputs[0])],
+def _recur_backwards(op: Operation, terms: Tensor) -> Tensor:
+    return RECURRENCE(op.inputs[0], terms, axis=op.attrs["axis"], reverse=not op.attrs["reverse"])
+
+
+def _recurrence_gradient(op: Operation, dy: Tensor) -> list[Tensor]:
+    to_terms = _recur_backwards(op, dy)
+    return [to_terms * op.outputs[0], to_terms]
+
+
+# y[0] = 0 and y[k + 1] = scales[k] * y[k] + terms[k]. Its gradient is itself, run the other way.
+RECURRENCE: OpDef = define_op(
+    "LinearRecurrence",
+    infer=lambda scales, terms, **_: Spec(terms.dtype, scales.shape),
+    cpu=_recur,
+    gradient=_recurrence_gradient,
 )
+
+
+def _cumsum_gradient(op: Operation, dy: Tensor) -> list[Tensor]:
+    return [cumsum(dy, **{**op.attrs, "reverse": not op.attrs["reverse"]})]
+
+
+def _cumprod_gradient(op: Operation, dy: Tensor) -> list[Tensor]:
+    """The product before each element, times what follows it. Dividing would fail at zero."""
+    x = op.inputs[0]
+    if op.attrs["exclusive"]:
+        return [op.outputs[0] * _recur_backwards(op, dy)]
+    before = cumprod(x, **{**op.attrs, "exclusive": True})
+    return [before * (dy + _recur_backwards(op, dy * x))]
+
+
+cumsum = _running_op("Cumsum", np.add, _cumsum_gradient)
+cumprod = _running_op("Cumprod", np.multiply, _cumprod_gradient)

@@ -25,6 +25,7 @@ from systoflow.framework import (
     format_shape,
     get_default_graph,
 )
+from systoflow.framework.shapes import UNKNOWN
 
 
 class Kinds(NamedTuple):
@@ -117,9 +118,9 @@ def known_integer(scalar: Spec, role: str) -> int | None:
 
 def index_tensor(value: Any) -> Tensor:
     """Sizes or positions as a tensor. An empty list counts as int32, not as floats."""
-    if isinstance(value, range):
+    if isinstance(value, range) or (isinstance(value, np.ndarray) and value.shape == (0,)):
         value = list(value)
-    if isinstance(value, list | tuple) and any(item is None for item in value):
+    if isinstance(value, list | tuple) and any(item is None or item is UNKNOWN for item in value):
         raise TypeError(f"every size must be known, got {value}; tf.shape gives them at run time")
     is_empty = isinstance(value, list | tuple) and not value
     return convert_to_tensor(value, dtypes.int32 if is_empty else None)
@@ -129,9 +130,10 @@ def static_value(value: Any, role: str) -> Any:
     """An argument that must be known as the graph is built, with constant tensors unwrapped."""
     if not isinstance(value, TensorLike):
         return value
-    known = value.as_tensor().spec.value
-    if known is None:
+    tensor = value.as_tensor()
+    if (known := tensor.spec.value) is None:
         raise ValueError(f"{role} must be known when the graph is built, got {value!r}")
+    tensor.graph.prevent_feeding(tensor)
     return known.tolist()
 
 

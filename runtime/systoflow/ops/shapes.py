@@ -127,6 +127,9 @@ def _reshape(x: Array, target: Array) -> Array:
     sizes = target.reshape(-1).tolist()
     if min(sizes, default=0) < -1:  # NumPy would take it for -1.
         raise ValueError(f"sizes cannot be negative, got {sizes}")
+    if 0 in sizes and -1 in sizes:  # An empty batch: as in TensorFlow, the other sizes decide.
+        others = math.prod(size for size in sizes if size > 0)
+        sizes[sizes.index(-1)] = math.prod(filter(None, x.shape)) // others
     return x.reshape(sizes)
 
 

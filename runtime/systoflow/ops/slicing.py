@@ -23,11 +23,13 @@ from systoflow.framework import (
     dtypes,
 )
 from systoflow.ops.rules import (
+    either,
     index_tensor,
     known_integer,
     known_integers,
     pick,
     requested_shape,
+    static_integer,
     static_integers,
     with_rank,
 )
@@ -270,9 +272,17 @@ REVERSE_SEQUENCE: OpDef = define_op(
 
 
 def reverse_sequence(
-    input: Any, seq_lengths: Any, seq_axis: int, batch_axis: int = 0, name: str | None = None
+    input: Any,
+    seq_lengths: Any,
+    seq_axis: Any = None,
+    batch_axis: Any = None,
+    name: str | None = None,
+    seq_dim: Any = None,
+    batch_dim: Any = None,
 ) -> Tensor:
     """Reverse the first `seq_lengths[i]` steps of each sequence i, and leave its padding."""
     lengths = convert_to_tensor(seq_lengths)
     with_rank(lengths.spec, 1, "seq_lengths")
-    return REVERSE_SEQUENCE(input, lengths, time_axis=seq_axis, batch_axis=batch_axis, name=name)
+    time = static_integer(either(seq_axis, seq_dim), "seq_axis")
+    batch = static_integer(either(batch_axis, batch_dim, 0), "batch_axis")
+    return REVERSE_SEQUENCE(input, lengths, time_axis=time, batch_axis=batch, name=name)

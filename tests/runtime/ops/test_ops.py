@@ -124,3 +124,31 @@ def test_only_a_gradients_products_follow_their_op_to_an_accelerator(run, asked,
     products = ["BatchMatMul", "BatchMatMul", "Conv2DBackpropInput", "Conv2DBackpropFilter"]
     away = [(op.type, op.device) for op in added if "X" in op.device]
     assert away == [(type, want) for type in products if want]
+
+
+AXIS_TAKERS = {
+    "stack": lambda x, axis: tf.stack([x, -x], axis),
+    "unstack": lambda x, axis: tf.unstack(x, axis=axis),
+    "split": lambda x, axis: tf.split(x, axis + 2, axis),
+    "one_hot": lambda x, axis: tf.one_hot([[0, 2]], 3, axis=axis),
+    "argsort": lambda x, axis: tf.argsort(-x, axis),
+    "tensordot": lambda x, axis: tf.tensordot(x, tf.transpose(x), axis),
+    "reverse_sequence": lambda x, axis: tf.reverse_sequence(x, [3, 2], axis, axis - 1),
+    "cross_entropy": lambda x, axis: tf.nn.softmax_cross_entropy_with_logits_v2(x, x, axis),
+}
+
+
+@pytest.mark.parametrize("apply", AXIS_TAKERS.values(), ids=AXIS_TAKERS)
+def test_an_axis_may_be_a_constant_tensor(apply):
+    with tf.Graph().as_default(), tf.Session() as session:
+        x = tf.constant([[1.0, 2, 3], [4, 5, 6]])
+        np.testing.assert_array_equal(*session.run([apply(x, tf.constant(1)), apply(x, 1)]))
+
+
+def test_a_feed_of_an_axis_is_refused_and_not_ignored():
+    with tf.Graph().as_default(), tf.Session() as session:
+        x, one = tf.constant([[1, 2]]), tf.constant(1)
+        total = tf.reduce_sum(x, tf.rank(x) - one)
+        assert session.run(total, {x: [[3, 4]]}) == [7]
+        with pytest.raises(ValueError, match="built into an op"):
+            session.run(total, {one: 2})

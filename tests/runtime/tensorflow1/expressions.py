@@ -17,6 +17,7 @@ INPUTS = {
     "b": normal(3, 2, 3),
     "c": normal(4, 3, 2),
     "p": np.abs(normal(5, 2, 3)) + 0.5,
+    "gaps": np.array([[2, 0, -1.5, 0], [0.5, 3, 0, 1]], np.float32),
     "col": normal(6, 2, 1),
     "t": normal(7, 2, 3, 2),
     "image": normal(8, 1, 5, 4, 2),
