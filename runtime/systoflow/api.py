@@ -7,7 +7,7 @@ from systoflow.eager.function import TensorSpec, function
 from systoflow.eager.mode import disable_eager_execution, eager_mode, enable_eager_execution
 from systoflow.eager.mode import disable_eager_execution as disable_v2_behavior
 from systoflow.eager.tape import GradientTape
-from systoflow.execution.options import ConfigProto, RunMetadata, RunOptions
+from systoflow.execution.options import ConfigProto, GPUOptions, RunMetadata, RunOptions
 from systoflow.execution.session import InteractiveSession, Session
 from systoflow.framework.basic_ops import (
     constant,
@@ -64,6 +64,7 @@ __all__ = [
     "ConfigProto",
     "DType",
     "DeviceSpec",
+    "GPUOptions",
     "GradientTape",
     "Graph",
     "GraphDef",

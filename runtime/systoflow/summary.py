@@ -1,4 +1,4 @@
-"""`tf.summary`: scalars for TensorBoard. A summary's value is a serialised `Summary` message."""
+"""`tf.summary`: values for TensorBoard. A summary's value is a serialised `Summary` message."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ import numpy as np
 from systoflow.framework import (
     Array,
     GraphKeys,
+    OpDef,
     Spec,
     Tensor,
     define_op,
@@ -26,9 +27,12 @@ from systoflow.framework import (
 )
 from systoflow.ops.rules import NUMBERS, element_type, with_rank
 
-__all__ = ["FileWriter", "merge", "merge_all", "scalar"]
+__all__ = ["FileWriter", "histogram", "merge", "merge_all", "scalar"]
 
 INSTALL_ADVICE = "summaries need tensorboardX. Install it with: pip install 'systoflow[cluster]'"
+
+
+_BUCKETS = 30
 
 
 def is_available() -> bool:
@@ -41,9 +45,28 @@ def _library(module: str) -> Any:
     return importlib.import_module(f"tensorboardX.{module}")
 
 
-def _serialised(scalars: Mapping[str, Any]) -> bytes:
-    values = [{"tag": tag, "simple_value": float(value)} for tag, value in scalars.items()]
+def _message(values: list[dict[str, Any]]) -> bytes:
     return bytes(_library("proto.summary_pb2").Summary(value=values).SerializeToString())
+
+
+def _serialised(scalars: Mapping[str, Any]) -> bytes:
+    return _message([{"tag": tag, "simple_value": float(value)} for tag, value in scalars.items()])
+
+
+def _histogram(values: Array, *, tag: str) -> Array:
+    x = np.ravel(values).astype(np.float64)
+    if not np.isfinite(x).all():
+        raise ValueError(f"the histogram {tag!r} was given NaN or infinity")
+    counts, edges = np.histogram(x, _BUCKETS)
+    fields = {"num": x.size, "sum": x.sum(), "sum_squares": x @ x}
+    if x.size:
+        fields |= {"min": x.min(), "max": x.max(), "bucket_limit": edges[1:], "bucket": counts}
+    return np.array(_message([{"tag": tag, "histo": fields}]), object)
+
+
+def _histogram_spec(values: Spec, *, tag: str) -> Spec:
+    element_type(NUMBERS, values)
+    return Spec(dtypes.string, ())
 
 
 def _scalar_spec(value: Spec, *, tag: str) -> Spec:
@@ -69,6 +92,9 @@ SCALAR_SUMMARY = define_op(
     cpu=lambda value, *, tag: np.array(_serialised({tag: value.item()}), object),
     foldable=False,
 )
+HISTOGRAM_SUMMARY = define_op(
+    "HistogramSummary", infer=_histogram_spec, cpu=_histogram, foldable=False
+)
 MERGE_SUMMARY = define_op("MergeSummary", infer=_merged_spec, cpu=_merged, foldable=False)
 
 
@@ -77,9 +103,18 @@ def scalar(name: str, tensor: Any, collections: Iterable[str] | None = None) -> 
 
     A character that no op's name may hold becomes an underscore.
     """
+    return _summary(SCALAR_SUMMARY, name, tensor, collections)
+
+
+def histogram(name: str, values: Any, collections: Iterable[str] | None = None) -> Tensor:
+    """A summary of how a tensor's elements are spread, tagged as `scalar` tags."""
+    return _summary(HISTOGRAM_SUMMARY, name, values, collections)
+
+
+def _summary(op: OpDef, name: str, tensor: Any, collections: Iterable[str] | None) -> Tensor:
     tag = re.sub(r"[^-/\w.]", "_", name, flags=re.ASCII).strip("/")
     with name_scope(tag, values=[tensor]) as scope:
-        summary = SCALAR_SUMMARY(tensor, tag=scope[:-1], name=scope)
+        summary = op(tensor, tag=scope[:-1], name=scope)
     keys = [GraphKeys.SUMMARIES] if collections is None else collections
     summary.graph.add_to_collections(keys, summary)
     return summary

@@ -81,20 +81,28 @@ def _branch(pred: Tensor, function: Callable[[], Any]) -> tuple[Subroutine, Any]
 def case(
     pred_fn_pairs: Iterable[tuple[Any, Callable[[], Any]]] | Mapping[Any, Callable[[], Any]],
     default: Callable[[], Any] | None = None,
+    exclusive: bool = False,
     name: str = "case",
 ) -> Any:
     """The result of the first function whose predicate is true, else that of `default`.
 
-    With no default, the last function serves as one.
+    With no default, the last function serves as one. With `exclusive`, it is an error for more
+    than one predicate to be true.
     """
     pairs = list(pred_fn_pairs.items() if isinstance(pred_fn_pairs, Mapping) else pred_fn_pairs)
     if default is None and not pairs:
         raise ValueError("case needs at least one function")
+    predicates = [pred for pred, _ in pairs]
     chosen = default or pairs.pop()[1]
     for pred, function in reversed(pairs):
         chosen = partial(cond, pred, function, chosen)
-    with name_scope(name):
+    with name_scope(name), tf.control_dependencies([_at_most_one(predicates)] if exclusive else []):
         return chosen()
+
+
+def _at_most_one(predicates: list[Any]) -> Operation:
+    message = "more than one predicate of an exclusive case is true"
+    return tf.Assert(tf.count_nonzero(predicates) <= 1, [message, predicates], len(predicates))
 
 
 def while_loop(

@@ -21,6 +21,13 @@ class _Ignored:
         return _Ignored()
 
 
+class GPUOptions(_Ignored):
+    """Accepted, for TensorFlow programs, and ignored."""
+
+    def __init__(self, **settings: Any) -> None:
+        vars(self).update(settings)
+
+
 @dataclass(kw_only=True)
 class ConfigProto:
     """A session's settings.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, TypeAlias, overload
 
 Dims: TypeAlias = tuple[int | None, ...]
@@ -81,12 +81,26 @@ def broadcast_shapes(a: Shape, b: Shape) -> Shape:
     return tuple(dims)
 
 
+def _giving_dimensions(method: Callable[[int, int], int]) -> Any:
+    def apply(size: int, other: int) -> Any:
+        result = method(size, other)
+        return result if result is NotImplemented else Dimension(result)
+
+    return apply
+
+
 class Dimension(int):
     """A known size. An int, with the `value` attribute that TensorFlow 1 programs read."""
 
     @property
     def value(self) -> int:
         return int(self)
+
+    __add__ = __radd__ = _giving_dimensions(int.__add__)
+    __mul__ = __rmul__ = _giving_dimensions(int.__mul__)
+    __sub__, __rsub__ = map(_giving_dimensions, (int.__sub__, int.__rsub__))
+    __floordiv__, __rfloordiv__ = map(_giving_dimensions, (int.__floordiv__, int.__rfloordiv__))
+    __mod__, __rmod__ = map(_giving_dimensions, (int.__mod__, int.__rmod__))
 
 
 class UnknownDimension:
@@ -105,6 +119,12 @@ class UnknownDimension:
 
     def __int__(self) -> int:
         raise TypeError("this size is known only at run time; tf.shape gives it as a tensor")
+
+    def _combined(self, other: object) -> UnknownDimension:
+        return self if isinstance(other, int | UnknownDimension) else NotImplemented
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _combined
+    __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _combined
 
     def __repr__(self) -> str:
         return "None"

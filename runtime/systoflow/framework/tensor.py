@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from systoflow.framework.defaults import get_default_session
@@ -134,7 +134,7 @@ class Operation:
         self.bodies = _NO_BODIES  # Those that this calls.
         self.layer = scope.layer
         self.outputs: list[Tensor] = []
-        self.control_inputs: Sequence[Operation] = ()
+        self.control_inputs: list[Operation] = []
         self.device = ""
         self.colocation = ""
         self.origin: tuple[str, int] | None = None

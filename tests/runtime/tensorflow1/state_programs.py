@@ -241,3 +241,59 @@ def program_checkpoints(tf, session):
             other.run(train)
             seen.append(other.run(tf.global_variables()))
         return [seen, [os.path.relpath(path, root) for path in paths]]
+
+
+def program_fetching_a_variable_with_its_update(tf, session):
+    v, queue = tf.Variable([1.0, 2.0]), tf.FIFOQueue(1, tf.float32, [[2]])
+    train = tf.train.GradientDescentOptimizer(1.0).minimize(tf.reduce_sum(v * queue.dequeue()))
+    session.run([v.initializer, queue.enqueue([[1, 1]])])
+    return session.run([train, v])
+
+
+def program_initialisers_as_functions(tf, session):
+    def partitioned(shape, dtype, partition_info):
+        return tf.ones(shape, dtype)
+
+    a = tf.get_variable("a", [2], initializer=partitioned)
+    b = tf.get_variable("b", initializer=lambda: tf.fill([3], 2.0))
+    session.run(tf.global_variables_initializer())
+    return session.run([a, b])
+
+
+def program_state_refuses_tensors_of_other_types(tf, session):
+    whole = tf.constant(1)
+    actions = [
+        lambda: tf.Variable(whole, dtype=tf.float32),
+        lambda: tf.FIFOQueue(1, tf.float32).enqueue(whole),
+        lambda: tf.ConditionalAccumulator(tf.float32).apply_grad(whole),
+    ]
+    return [outcome(tf, action) for action in actions]
+
+
+def program_closing_a_queue_twice(tf, session):
+    queue, run = tf.FIFOQueue(1, tf.int32), runner(tf, session)
+    return [run(queue.close(cancel)) for cancel in (False, False, True)]
+
+
+def program_checkpoint_named_by_its_folder(tf, session):
+    v = tf.Variable(3)
+    saver = tf.train.Saver()
+    session.run(v.initializer)
+    with tempfile.TemporaryDirectory() as folder:
+        saver.save(session, f"{folder}/")
+        session.run(v.assign(4))
+        saver.restore(session, found := tf.train.latest_checkpoint(folder))
+        return [found.removeprefix(folder), session.run(v)]
+
+
+def program_graph_idioms(tf, session):
+    x = tf.placeholder(tf.float32, [None, 6], name="x")
+    rows, width = x.shape
+    sizes = [width * width, 1 + width, width // 4, 8 - width, width % 4, rows * width, 2 + rows]
+    config = tf.ConfigProto(gpu_options=tf.GPUOptions(allow_growth=True))
+    return [
+        [size.value for size in sizes],
+        x.op.control_inputs == [],
+        [node.name for node in session.graph_def.node],
+        config.gpu_options.allow_growth,
+    ]
