@@ -1,5 +1,7 @@
 """The virtual board's cycle counts are deterministic, so a change of them is never an accident."""
 
+import secrets
+
 import numpy as np
 
 from systoflow_hw.boards import load_board
@@ -17,11 +19,15 @@ def test_a_layer_that_crowds_the_sdram_takes_as_long_as_recorded(monkeypatch):
     net = Net(seed=1)
     x = net.input(1, 24, 24, 4)
     y = net.add(net.conv(x, 4), x)
+    monkeypatch.setattr(secrets, "randbelow", lambda _: 0)  # The greeting's bytes take time too.
     circuit = Circuit(BOARD)
-    driver = Driver(Line(at_pins(circuit)).connect(monkeypatch))
+    link = Line(at_pins(circuit)).connect(monkeypatch)
+    link.write_memory(0, bytes(range(256)))
+    assert link.read_memory(0, 256) == bytes(range(256))
+    assert circuit.cycles == 41_365, "the power-up, and 256 bytes there and back"
+    driver = Driver(link)
     run = driver.run(net.compile(BOARD.config, y), [net.values[x]], profile=True)
     np.testing.assert_array_equal(run.outputs[0], net.values[y])
     counters = run.records[-1]
     counted = [counters[r] for r in (Register.CYCLES, Register.LOAD_BUSY, Register.STORE_BUSY)]
-    assert counted == [5532, 4119, 2396]
-    assert circuit.cycles == 262_456, "the link's time, with the power-up"
+    assert counted == [5516, 4123, 2392]
