@@ -39,6 +39,7 @@ TESTS = {
         f"{_PROGRAMS} -k 4x8": "test_programs.py",
         f"{_BENCH}::test_blocks": "benches/*_blocks.py",
         f"{_PROGRAMS} -k 2x2": "test_programs.py",
+        "tests/sim/board/test_timing.py": "../sim/board/test_timing.py",
     },
     "soc": {
         f"{_BENCH}::test_soc": "benches/soc.py",
