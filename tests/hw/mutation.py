@@ -43,6 +43,7 @@ TESTS = {
     },
     "soc": {
         f"{_BENCH}::test_soc": "benches/soc.py",
+        "tests/hw/soc/test_sdram_port.py": "soc/test_sdram_port.py",
         "tests/sim/board/test_circuit.py": "../sim/board/test_circuit.py",
         "tests/sim/board/test_timing.py": "../sim/board/test_timing.py",
     },
