@@ -11,6 +11,7 @@ from systoflow_hw.soc.sdram_chip import WORD_BYTES, SdramChip
 
 __all__ = ["Board", "SdramChip", "all_boards", "load_board"]
 
+_MOST_MHZ = 112.5  # At the PLL's next step, the SDRAM's data would reach the pads too late.
 _BAUD_TOLERANCE = 0.02  # Our share of the 5% by which a UART's two ends may differ.
 
 
@@ -40,10 +41,10 @@ class Board:
                 f"bus_bytes must be {WORD_BYTES}, the width of {self.name}'s SDRAM, "
                 f"got {self.config.bus_bytes}"
             )
-        fastest = 1e3 / self.sdram.t_ck
+        fastest = min(1e3 / self.sdram.t_ck, _MOST_MHZ)
         if not 10 <= self.clock_mhz <= fastest:
             raise ConfigError(
-                f"the clock must be from 10 to {fastest:.0f} MHz, got {self.clock_mhz:g}"
+                f"the clock must be from 10 to {fastest:g} MHz, got {self.clock_mhz:g}"
             )
         if abs(self.clock_hz / self.bit_cycles / protocol.BAUD - 1) > _BAUD_TOLERANCE:
             raise ConfigError(

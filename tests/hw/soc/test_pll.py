@@ -19,5 +19,5 @@ def test_dividers(input_mhz, output_mhz, dividers):
 
 
 def test_a_clock_that_cannot_be_made_names_the_nearest():
-    with pytest.raises(ValueError, match="cannot make 90 MHz from 25 MHz; the nearest is 87.5"):
+    with pytest.raises(ValueError, match=r"cannot make 90 MHz from 25 MHz; the nearest is 87\.5"):
         choose_dividers(25e6, 90e6)  # It would have to compare at 5 MHz.

@@ -145,7 +145,7 @@ def test_a_quiet_board_simulates_nothing():
 
 
 @pytest.mark.parametrize(
-    "slower", [{"t_rcd": 30}, {"t_rp": 30}, {"t_power_up": 300_000}, {"t_ref": 32e6}], ids=str
+    "slower", [{"t_rcd": 31}, {"t_rp": 31}, {"t_power_up": 300_000}, {"t_ref": 32e6}], ids=str
 )
 def test_a_chip_too_slow_for_the_controller_fails_the_run(monkeypatch, slower):
     with pytest.raises(SimulationError, match="broke a rule of the SDRAM"):
