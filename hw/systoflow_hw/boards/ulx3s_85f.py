@@ -1,6 +1,6 @@
 """Radiona's ULX3S with the LFE5U-85F."""
 
-from systoflow_hw.boards import Board, SdramChip
+from systoflow_hw.boards import Board
 from systoflow_hw.config import PRESETS
 
 BOARD = Board(
@@ -9,7 +9,6 @@ BOARD = Board(
     loader_name="ulx3s",
     config=PRESETS["ulx3s-85f"],
     clock_mhz=87.5,
-    sdram=SdramChip(t_rp=21, t_rcd=21),  # Some have Alliance's -7 grade, which is slower in these.
     reset_button="button_fire",
     held_high=("esp32.gpio0",),  # Or the ESP32 may reset the FPGA.
 )

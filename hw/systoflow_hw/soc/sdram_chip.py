@@ -25,14 +25,14 @@ class SdramChip:
     """A chip's geometry and its data sheet's limits. Times are in nanoseconds.
 
     The defaults are a 32 MB chip, and for each limit the strictest of the MT48LC16M16-75, the
-    IS42S16160 and the AS4C16M16.
+    IS42S16160 and the AS4C16M16-7.
     """
 
     row_bits: int = 13
     column_bits: int = 9
     t_ck: float = 7.5  # The shortest clock period at `CAS_LATENCY`.
-    t_rp: float = 20  # From PRECHARGE to ACTIVATE or REFRESH.
-    t_rcd: float = 20  # From ACTIVATE to READ or WRITE.
+    t_rp: float = 21  # From PRECHARGE to ACTIVATE or REFRESH.
+    t_rcd: float = 21  # From ACTIVATE to READ or WRITE.
     t_ras: float = 44  # From ACTIVATE to PRECHARGE.
     t_ras_max: float = 100_000  # The longest that a row may stay open.
     t_rc: float = 66  # From ACTIVATE to ACTIVATE, in one bank.

@@ -10,7 +10,9 @@ from systoflow_sim.board.circuit import board_library, pack_limits
 
 CLOCK_HZ = 100_000_000
 # No limit here follows from two others, so that each can be broken alone.
-CHIP = SdramChip(row_bits=11, t_rc=90, t_ras_max=1000, t_ref=2048 * 2000, t_power_up=500)
+CHIP = SdramChip(
+    row_bits=11, t_rp=20, t_rcd=20, t_rc=90, t_ras_max=1000, t_ref=2048 * 2000, t_power_up=500
+)
 ALL_BANKS, MODE = 1 << 10, 0x30
 
 
