@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import random
+import secrets
 import select
 import threading
 
@@ -141,6 +142,7 @@ class Line:
     def __init__(self, board, outward=bytes, inward=bytes):
         self.board, self.outward, self.inward = board, outward, inward
         self.waiting, self.now, self.is_open = b"", 0.0, True
+        self.nonces = random.Random(0)  # They are bytes on the line too, so they steer its faults.
 
     @property
     def in_waiting(self):
@@ -162,6 +164,7 @@ class Line:
         """The real back end, on this line."""
         monkeypatch.setattr(backend, "_open", lambda name: self)
         monkeypatch.setattr(backend, "Channel", functools.partial(Channel, clock=lambda: self.now))
+        monkeypatch.setattr(secrets, "randbelow", self.nonces.randrange)
         self.is_open = True
         return SerialBackend("the test's port")
 
