@@ -38,10 +38,11 @@ def benches():
     def run(design, bench):
         folder = fresh("benches", design, bench)
         rounds = ROUNDS if design in (MEASURED, "blocks") else 2
+        options = {"seed": SEED, "rounds": rounds, "log": folder / "log.txt"}
         try:
-            run_bench(design, bench, folder, seed=SEED, rounds=rounds, coverage=design == MEASURED)
+            run_bench(design, bench, folder, coverage=design == MEASURED, **options)
         except (AssertionError, RuntimeError) as failure:  # The second: an RTL assertion.
-            return False, f"{bench} on {design}: {failure}"
+            return False, f"{bench} on {design}: {failure}; see {options['log']}"
         return True, f"{bench} on {design}"
 
     runs = [(design, bench) for design, names in BENCHES.items() for bench in names]
@@ -78,6 +79,9 @@ def mutants():
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (benches, proofs, mutants)}
-    results = [result for name in sys.argv[1:] or parts for result in parts[name]()]
-    print("", *(f"{'ok  ' if passed else 'FAIL'} {text}" for passed, text in results), sep="\n")
-    sys.exit(not all(passed for passed, _ in results))
+    failures = 0
+    for name in sys.argv[1:] or parts:
+        for passed, text in parts[name]():
+            print("ok  " if passed else "FAIL", text, flush=True)
+            failures += not passed
+    sys.exit(failures > 0)

@@ -318,6 +318,9 @@ async def writer_writes_each_byte_once(dut, idle, stall):
 
     async def collect(channel, into):
         while True:
+            # AXI lets a memory wait for data before it takes an address.
+            while channel == "aw" and idle and not beats:
+                await block.tick()
             into.append(
                 unpack(getattr(BUS, channel).p.shape(), await block.receive(channel, rng, stall))
             )

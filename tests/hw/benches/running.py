@@ -62,7 +62,7 @@ def build(name, *, coverage=False):
     return fill_once(cache_folder() / "benches" / f"{name}-{key}", fill)
 
 
-def run_bench(name, bench, folder, *, seed=1, rounds=1, coverage=False):
+def run_bench(name, bench, folder, *, seed=1, rounds=1, coverage=False, log=None):
     """Runs the module `bench` on the design `name`. Its hits and coverage are left in `folder`."""
     results = get_runner("verilator").test(
         test_module=f"tests.hw.benches.{bench}",
@@ -71,6 +71,7 @@ def run_bench(name, bench, folder, *, seed=1, rounds=1, coverage=False):
         build_dir=build(name, coverage=coverage),
         test_dir=folder,
         seed=seed,
+        log_file=log,
         extra_env={
             "BENCH_DESIGN": name,
             "BENCH_ROUNDS": str(rounds),
