@@ -320,6 +320,7 @@ async def writer_writes_each_byte_once(dut, idle, stall):
         while True:
             # AXI lets a memory wait for data before it takes an address.
             while channel == "aw" and idle and not beats:
+                block["aw__ready"] = 0
                 await block.tick()
             into.append(
                 unpack(getattr(BUS, channel).p.shape(), await block.receive(channel, rng, stall))
