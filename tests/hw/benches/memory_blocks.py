@@ -103,6 +103,7 @@ async def buffer_keeps_order(dut):
             items.extend([item] * push)
             last = last if (due := shown.pop(0)) is None else due
             assert last in (None, block["o__data"])
+        block.set(push=0, o__pop=0)  # Repeated, the last of them could overfill or underflow it.
 
 
 @bench(5_000)
