@@ -52,7 +52,8 @@ def cond(
         pred = _predicate(pred, "cond")
         if_true, true_result = _branch(pred, lambda: unwrap(true_fn()))
         if_false, false_result = _branch(pred, lambda: unwrap(false_fn()))
-        if nest.outline(true_result) != nest.outline(false_result):
+        is_uneven = len(if_true.results) != len(if_false.results)
+        if is_uneven or nest.outline(true_result) != nest.outline(false_result):
             raise ValueError(
                 "the branches of a cond must return the same structure, "
                 f"got {true_result!r:.200} and {false_result!r:.200}"
@@ -61,14 +62,16 @@ def cond(
             if a.dtype is not b.dtype:
                 raise ValueError(f"the branches of a cond must agree in type, got {a!r} and {b!r}")
         op = add_owner(COND, {"if_true": if_true, "if_false": if_false}, (), [pred])
-    return from_flows(true_result, op.outputs, false_result)
+    return None if true_result is None else from_flows(true_result, op.outputs, false_result)
 
 
 def _branch(pred: Tensor, function: Callable[[], Any]) -> tuple[Subroutine, Any]:
     body = Subroutine(get_default_graph())
     with body.entered():
         result = function()
-        for leaf in nest.flatten(result):
+        # In a traced function, a branch's effects happen with no result to need them.
+        has_only_effects = result is None and body.graph.outermost().is_eager
+        for leaf in [] if has_only_effects else nest.flatten(result):
             if leaf is None:
                 raise ValueError("a branch of a cond returned None; return tf.no_op() instead")
             if isinstance(leaf, Operation):
@@ -82,6 +85,7 @@ def case(
     pred_fn_pairs: Iterable[tuple[Any, Callable[[], Any]]] | Mapping[Any, Callable[[], Any]],
     default: Callable[[], Any] | None = None,
     exclusive: bool = False,
+    *,
     name: str = "case",
 ) -> Any:
     """The result of the first function whose predicate is true, else that of `default`.

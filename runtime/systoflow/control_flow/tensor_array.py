@@ -23,6 +23,8 @@ from systoflow.framework import (
 class TensorArray:
     """Each element is written once, and `write` gives a new array: keep that one.
 
+    In eager mode, as in TensorFlow, `write` changes the array itself.
+
     `clear_after_read` is accepted and has no effect, as an element can be read any number of times.
     """
 
@@ -32,6 +34,8 @@ class TensorArray:
         size: Any = 0,
         dynamic_size: bool = False,
         clear_after_read: bool | None = None,
+        tensor_array_name: str | None = None,
+        *,
         infer_shape: bool = True,
         element_shape: Any = None,
         name: str | None = None,
@@ -86,7 +90,8 @@ class TensorArray:
 
     def _written(self, flow: Tensor, shape: Shape) -> TensorArray:
         merged = merge_shapes(self._shape, shape)
-        written = self._with_flow(flow)
+        written = self if flow.graph.is_eager else copy.copy(self)
+        written.flow = flow
         if self._infers_shape:
             written._shape = merged
         return written

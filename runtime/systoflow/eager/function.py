@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from types import MethodType
@@ -12,10 +13,12 @@ from typing import Any
 
 import numpy as np
 
+from systoflow.eager.inlining import inline
 from systoflow.eager.mode import EagerGraph, EagerTensor
 from systoflow.eager.tracing import FunctionGraph, eager_value, replay
 from systoflow.execution.options import RunMetadata
 from systoflow.framework import (
+    GraphKeys,
     Operation,
     Spec,
     Step,
@@ -42,7 +45,7 @@ class TensorSpec:
     shape: TensorShape
     dtype: dtypes.DType
 
-    def __init__(self, shape: Any, dtype: Any = dtypes.float32) -> None:
+    def __init__(self, shape: Any, dtype: Any = dtypes.float32, name: str | None = None) -> None:
         self.shape, self.dtype = TensorShape(shape), as_dtype(dtype)
 
 
@@ -93,6 +96,7 @@ class Function:
         self.run_metadata = RunMetadata()
         self._parameters = inspect.signature(python)
         self._traces: dict[Hashable, _Trace] = {}
+        self._makers: weakref.WeakSet[EagerGraph] = weakref.WeakSet()  # Where it has variables.
         self._tracing = threading.RLock()
 
     def __get__(self, instance: object, owner: type | None = None) -> Function:
@@ -108,8 +112,10 @@ class Function:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         eager = get_default_graph()
-        if not isinstance(eager, EagerGraph):  # In a graph, or in another function: become a part.
+        if isinstance(eager, FunctionGraph):
             return self.python_function(*args, **kwargs)
+        if not isinstance(eager, EagerGraph):
+            return inline(eager, lambda: self.python_function(*args, **kwargs))
         bound = self._parameters.bind(*args, **kwargs)
         bound.apply_defaults()
         structure, specs = self._with_tensors(bound.args, bound.kwargs)
@@ -124,12 +130,25 @@ class Function:
             return self.python_function(*args, **kwargs)
 
         with self._tracing:
-            trace = self._traces.pop(key, None) or _Trace(eager, python, specs)
+            trace = self._traces.pop(key, None) or self._trace(eager, python, specs)
             self._traces[key] = trace
             if len(self._traces) > _TRACES_KEPT:
                 del self._traces[next(iter(self._traces))]
         self.run_metadata = RunMetadata()
         return trace([leaf for leaf in leaves if isinstance(leaf, Tensor)], self.run_metadata)
+
+    def _trace(self, eager: EagerGraph, python: Callable[..., Any], specs: list[Spec]) -> _Trace:
+        weights = eager.get_collection_ref(GraphKeys.TRAINABLE_VARIABLES)
+        count, trace = len(weights), _Trace(eager, python, specs)
+        # Otherwise a batch of another size would silently train a second, fresh model.
+        if weights[count:] and eager in self._makers:
+            raise ValueError(
+                f"a function made the variable {weights[count].name!r} as it was traced again: "
+                "make its variables outside it, or only at its first call"
+            )
+        if weights[count:]:
+            self._makers.add(eager)
+        return trace
 
     def _with_tensors(self, args: Any, kwargs: Any) -> tuple[Any, list[Spec]]:
         """The arguments with their arrays as tensors, and the spec to trace each tensor with."""
@@ -161,12 +180,15 @@ def _identity(value: Any) -> Hashable:
     return type(value), value
 
 
-def function(func: Callable[..., Any] | None = None, input_signature: Any = None) -> Any:
+def function(
+    func: Callable[..., Any] | None = None, input_signature: Any = None, autograph: bool = True
+) -> Any:
     """Decorate a function so that, in eager mode, it runs as a graph: placed, optimised, joined.
 
     It is traced again for each new combination of tensor shapes and types and of other arguments'
     values, unless `input_signature` gives a TensorSpec for each argument. Python's own `if` and
-    `while` run only while tracing: to branch on a tensor, use `cond` and `while_loop`.
+    `while` run only while tracing, whatever `autograph` says: to branch on a tensor, use `cond` and
+    `while_loop`.
     """
     if func is None:
         return functools.partial(function, input_signature=input_signature)

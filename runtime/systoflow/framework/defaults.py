@@ -5,21 +5,27 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 if TYPE_CHECKING:
-    from systoflow.eager.tape import GradientTape
     from systoflow.execution.session import Session
     from systoflow.framework.graph import Graph
+    from systoflow.framework.tensor import Operation, Tensor
 
 T = TypeVar("T")
+
+
+class Tape(Protocol):
+    """Is shown each operation that its thread adds."""
+
+    def record(self, op: Operation, inputs: tuple[Tensor, ...], outputs: list[Tensor]) -> None: ...
 
 
 class _Stacks(threading.local):
     def __init__(self) -> None:
         self.graphs: list[Graph] = []
         self.sessions: list[Session] = []
-        self.tapes: list[GradientTape] = []
+        self.tapes: list[Tape] = []
 
 
 stacks = _Stacks()

@@ -15,7 +15,7 @@ class TensorLike:
     """Anything that ops take in place of a tensor."""
 
     __slots__ = ()
-    __array_ufunc__ = None  # Makes `array * tensor` call `__rmul__`.
+    __array_priority__ = 100  # Makes `array * tensor` call `__rmul__`.
 
     def as_tensor(self) -> Tensor:
         """The value, as an op that is being added now should see it."""

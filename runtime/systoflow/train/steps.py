@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec
 
 import systoflow as tf
 from systoflow.framework import (
@@ -17,6 +18,8 @@ from systoflow.framework import (
     get_default_graph,
 )
 from systoflow.state.variables import Variable
+
+P = ParamSpec("P")
 
 _NAME = GraphKeys.GLOBAL_STEP
 
@@ -52,6 +55,17 @@ def global_step(sess: Any, global_step_tensor: Any) -> int:
     return int(global_step_tensor.numpy() if sess is None else sess.run(global_step_tensor))
 
 
+def _schedule(rate: Callable[P, Tensor]) -> Callable[P, Any]:
+    """In eager mode a tensor would keep its first value, so a schedule is a function there."""
+
+    @functools.wraps(rate)
+    def schedule(*args: P.args, **kwargs: P.kwargs) -> Any:
+        current = functools.partial(rate, *args, **kwargs)
+        return current if get_default_graph().is_eager else current()
+
+    return schedule
+
+
 def _periods(rate: Any, step: Any, period: Any, staircase: bool = False) -> tuple[Tensor, Tensor]:
     """The rate as a tensor, and how many periods have passed."""
     if step is None:
@@ -61,6 +75,7 @@ def _periods(rate: Any, step: Any, period: Any, staircase: bool = False) -> tupl
     return rate, tf.floor(passed) if staircase else passed
 
 
+@_schedule
 def exponential_decay(
     learning_rate: Any,
     global_step: Any,
@@ -74,6 +89,7 @@ def exponential_decay(
     return tf.multiply(rate, decay_rate**passed, name or "ExponentialDecay")
 
 
+@_schedule
 def polynomial_decay(
     learning_rate: Any,
     global_step: Any,
@@ -90,6 +106,7 @@ def polynomial_decay(
     return tf.add(above_end, end_learning_rate, name or "PolynomialDecay")
 
 
+@_schedule
 def cosine_decay(
     learning_rate: Any,
     global_step: Any,
@@ -103,6 +120,7 @@ def cosine_decay(
     return tf.multiply(rate, (1 - alpha) * wave + alpha, name or "CosineDecay")
 
 
+@_schedule
 def piecewise_constant(
     x: Any, boundaries: Sequence[Any], values: Sequence[Any], name: str | None = None
 ) -> Tensor:

@@ -196,3 +196,81 @@ def test_a_tape_inside_a_function_crosses_loops_and_can_be_differentiated():
         tape.watch(x)
         slope = slope_of_cube(x)
     assert np.array([slope_of_cube(x), slope, tape.gradient(slope, x)]).tolist() == [75, 75, 30]
+
+
+@pytest.mark.parametrize("traced", [False, True])
+@pytest.mark.parametrize(
+    ("schedule", "arguments", "final"),
+    [
+        ("exponential_decay", lambda step: (0.1, step, 1, 0.5), 0.684),
+        ("piecewise_constant", lambda step: (step, [0], [0.1, 0.01]), 0.76832),
+        ("cosine_decay", lambda step: (0.1, step, 3), 0.646),
+        ("polynomial_decay", lambda step: (0.1, step, 3), 0.646969),
+    ],
+)
+def test_a_schedule_follows_the_step(schedule, arguments, final, traced):
+    weight, step = tf.Variable(1.0), tf.train.get_or_create_global_step()
+    optimizer = tf.train.GradientDescentOptimizer(getattr(tf.train, schedule)(*arguments(step)))
+
+    def train():
+        optimizer.minimize(lambda: weight * weight, step)
+
+    train = tf.function(train) if traced else train
+    for _ in range(3):
+        train()
+    assert weight.numpy() == pytest.approx(final)
+
+
+def test_numpy_functions_take_values_and_numpy_operands_give_tensors():
+    x = tf.constant([1.0, 4.0])
+    assert [np.sum(x), np.max(x), np.sqrt(tf.Variable(4.0)), np.isnan(x).any()] == [5, 4, 2, False]
+    ones = np.ones((2, 2), np.float32)
+    assert all(map(tf.is_tensor, [ones * x, ones < x, ones[0, 0] - x, ones @ tf.eye(2)]))
+
+
+def test_a_write_changes_a_tensor_array_itself():
+    array = tf.TensorArray(tf.float32, 2, element_shape=[])
+    array.write(1, 5.0)
+    assert array.stack().numpy().tolist() == [0, 5]
+
+
+def test_a_function_may_not_make_new_weights_for_new_shapes():
+    model = tf.function(lambda x: tf.layers.dense(x, 1))
+    model(tf.ones([2, 3]))
+    with pytest.raises(ValueError, match="dense_1/kernel"):
+        model(tf.ones([1, 3]))
+
+
+def test_a_functions_branches_need_return_nothing():
+    count = tf.Variable(0)
+
+    def add(amount):
+        count.assign_add(amount)
+
+    update = tf.function(lambda flag: tf.cond(flag, lambda: add(1), lambda: add(10)))
+    assert [update(tf.constant(flag)) for flag in (True, False, False)] == [None] * 3
+    assert count.numpy() == 21
+    with pytest.raises(ValueError, match="same structure"):
+        tf.function(lambda flag: tf.cond(flag, lambda: None, lambda: 1))(tf.constant(True))
+
+
+def test_a_function_keeps_its_effects_in_a_graph():
+    with tf.Graph().as_default(), tf.Session() as session:
+        count, flag = tf.Variable(1), tf.placeholder(tf.bool, [])
+
+        @tf.function
+        def update():
+            before, ten = count + 0, tf.Variable(10)
+            tf.cond(flag, lambda: (count.assign(count * ten), 0)[1], lambda: 0)
+            count.assign_add(1)
+            return before, count
+
+        @tf.function
+        def reset():
+            count.assign(0)
+
+        results = update()
+        session.run(tf.global_variables_initializer())
+        assert [session.run(results, {flag: f}) for f in (True, False)] == [(1, 11), (11, 12)]
+        session.run(reset())
+        assert session.run(count) == 0
