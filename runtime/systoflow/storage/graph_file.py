@@ -26,6 +26,9 @@ from systoflow.storage.importing import copy_nodes
 FORMAT = "systoflow-graph"
 FORMAT_VERSION = 1
 
+Saved = Mapping[str, str]
+"""For each name in the checkpoint that a graph is written beside, the name of its variable."""
+
 _CODEC = Codec(GRAPH_KINDS)
 
 
@@ -42,14 +45,17 @@ def save_graph(path: str | os.PathLike[str], graph: Graph | None = None) -> None
     write_graph(path, graph)
 
 
-def write_graph(path: str | os.PathLike[str], graph: Graph) -> None:
+def write_graph(path: str | os.PathLike[str], graph: Graph, saved: Saved | None = None) -> None:
     """`save_graph`, with no warning of what the collections lose."""
     if graph.is_eager:
         raise RuntimeError("eager mode keeps no graph to save")
     collections = tuple((key, _stored_items(graph, key)) for key in graph.get_all_collection_keys())
-    graph_def = everywhere(_without_origins, graph.as_graph_def())
+    # A file that is passed on should not tell the paths of its author's machine.
+    graph_def = _with_all_nodes(graph.as_graph_def(), origin=None)
     content, arrays = _CODEC.to_plain((graph_def, collections, graph.seed))
     document = {"format": FORMAT, "format_version": FORMAT_VERSION, "content": content}
+    if saved is not None:
+        document["saved"] = dict(saved)
     archive = io.BytesIO()
     np.savez(archive, *arrays, graph=np.frombuffer(json.dumps(document).encode(), np.uint8))
     write_atomically(path, archive.getvalue())
@@ -57,13 +63,28 @@ def write_graph(path: str | os.PathLike[str], graph: Graph) -> None:
 
 def load_graph(path: str | os.PathLike[str], graph: Graph | None = None) -> Graph:
     """Read what `save_graph` wrote, into `graph` or else into a new one."""
+    read_graph(path, graph := graph or Graph())
+    return graph
+
+
+def read_graph(
+    path: str | os.PathLike[str], graph: Graph, clear_devices: bool = False
+) -> Saved | None:
+    """Add a file's nodes and collections to `graph`."""
     try:
-        graph_def, collections, seed = _CODEC.from_plain(*_read(path))
-        graph = graph or Graph()
+        document, arrays = _read(path)
+        graph_def, collections, seed = _CODEC.from_plain(document["content"], arrays)
+        saved = dict(document["saved"]) if "saved" in document else None
+        if clear_devices:
+            graph_def = _with_all_nodes(graph_def, device="")
         operations = copy_nodes(graph_def, graph, {})
+        variables: dict[Any, tf.Variable] = {}
         for key, items in collections:
             for item in items:
-                graph.add_to_collection(key, _restored(item, operations))
+                value = _restored(item, operations)
+                if isinstance(value, tf.Variable):  # One object, however many collections hold it.
+                    value = variables.setdefault(value.op, value)
+                graph.add_to_collection(key, value)
     except FileNotFoundError:
         raise errors.NotFoundError(f"there is no graph file at {os.fspath(path)}") from None
     except (
@@ -78,7 +99,7 @@ def load_graph(path: str | os.PathLike[str], graph: Graph | None = None) -> Grap
             f"{os.fspath(path)} is damaged, or is not a saved graph: {error}"
         ) from error
     graph.seed = seed if graph.seed is None else graph.seed
-    return graph
+    return saved
 
 
 def _read(path: str | os.PathLike[str]) -> tuple[Any, list[Array]]:
@@ -91,12 +112,14 @@ def _read(path: str | os.PathLike[str]) -> tuple[Any, list[Array]]:
                 f"{os.fspath(path)} has format version {document['format_version']}, "
                 f"and this systoflow reads up to {FORMAT_VERSION}: upgrade systoflow"
             )
-        return document["content"], [archive[f"arr_{i}"] for i in range(len(archive.files) - 1)]
+        return document, [archive[f"arr_{i}"] for i in range(len(archive.files) - 1)]
 
 
-def _without_origins(graph: GraphDef) -> GraphDef:
-    """A file that is passed on should not tell the paths of its author's machine."""
-    return graph.with_nodes({node.name: node._replace(origin=None) for node in graph.node})
+def _with_all_nodes(graph: GraphDef, **fields: Any) -> GraphDef:
+    def changed(part: GraphDef) -> GraphDef:
+        return part.with_nodes({node.name: node._replace(**fields) for node in part.node})
+
+    return everywhere(changed, graph)
 
 
 def _stored_items(graph: Graph, key: str) -> tuple[Any, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,9 +23,9 @@ from systoflow.framework import (
     name_scope,
     placeholder,
 )
-from systoflow.state.variable_ops import assign
+from systoflow.state.variable_ops import VARIABLE, assign
 from systoflow.state.variables import Variable, global_variables
-from systoflow.storage.graph_file import write_graph
+from systoflow.storage.graph_file import read_graph, write_graph
 from systoflow.train import steps
 from systoflow.train.checkpoint_file import PathLike, file_of, read_checkpoint, write_checkpoint
 from systoflow.train.checkpoint_state import checkpoint_exists, update_checkpoint_state
@@ -45,7 +46,7 @@ class Saver:
 
     def __init__(
         self,
-        var_list: Iterable[Variable] | Mapping[str, Variable] | None = None,
+        var_list: Iterable[Variable | Tensor] | Mapping[str, Variable | Tensor] | None = None,
         *,
         max_to_keep: int | None = 5,
         keep_checkpoint_every_n_hours: float = 10000.0,
@@ -105,7 +106,8 @@ class Saver:
             os.makedirs(folder, exist_ok=True)
             remove_abandoned_writes(folder)
             if write_meta_graph and self._inputs:
-                write_graph(prefix + _GRAPH_SUFFIX, _required(sess).graph)
+                saved = {key: variable.op.name for key, variable in self._variables.items()}
+                write_graph(prefix + _GRAPH_SUFFIX, _required(sess).graph, saved)
             write_checkpoint(prefix, values)
             if write_state:
                 self._record(prefix, folder, latest_filename)
@@ -163,10 +165,23 @@ def export_meta_graph(filename: PathLike) -> None:
     write_graph(filename, tf.get_default_graph())
 
 
-def import_meta_graph(meta_graph_or_file: PathLike) -> Saver | None:
-    """Add a saved graph to the default one, and give a Saver for its variables, if it has any."""
-    tf.load_graph(meta_graph_or_file, tf.get_default_graph())
-    return Saver() if global_variables() else None
+def import_meta_graph(
+    meta_graph_or_file: PathLike, clear_devices: bool = False, import_scope: str | None = None
+) -> Saver | None:
+    """Add a saved graph to the default one, and give a Saver like the one that wrote it.
+
+    `clear_devices` lets a cluster's graph run in one process. `import_scope` prefixes its names.
+    As in TensorFlow, the Saver finds its variables by name, even if the graph had them already.
+    """
+    graph = tf.get_default_graph()
+    scope = f"{import_scope}/" if import_scope else ""
+    with graph.name_scope(scope):
+        saved = read_graph(meta_graph_or_file, graph, clear_devices)
+    if saved is None:
+        names = [variable.op.name for variable in global_variables(re.escape(scope))]
+        saved = {name.removeprefix(scope): name.removeprefix(scope) for name in names}
+    found = {key: graph.get_tensor_by_name(f"{scope}{name}:0") for key, name in saved.items()}
+    return Saver(found) if found else None
 
 
 def _required(sess: Session | None) -> Session:
@@ -175,17 +190,20 @@ def _required(sess: Session | None) -> Session:
     return sess
 
 
-def _by_name(variables: Iterable[Any] | Mapping[str, Any]) -> dict[str, Variable]:
+def _by_name(variables: Iterable[Any] | Mapping[str, Any]) -> dict[str, Variable | Tensor]:
     listed: list[Any] = list(variables.values() if isinstance(variables, Mapping) else variables)
     for variable in listed:
-        if not isinstance(variable, Variable):
+        is_named_tensor = isinstance(variable, Tensor) and variable.op.definition is VARIABLE
+        if not (isinstance(variable, Variable) or is_named_tensor):
             raise TypeError(f"only variables can be saved, got {variable!r:.80}")
     if isinstance(variables, Mapping):
         return dict(variables)
     return {variable.op.name: variable for variable in listed}
 
 
-def _check_fits(stored: Mapping[str, Array], key: str, variable: Variable, path: PathLike) -> None:
+def _check_fits(
+    stored: Mapping[str, Array], key: str, variable: Variable | Tensor, path: PathLike
+) -> None:
     if key not in stored:
         raise errors.NotFoundError(f"the checkpoint {path} has no {key!r}; it has {sorted(stored)}")
     dtype, shape = dtypes.as_dtype(stored[key].dtype), stored[key].shape

@@ -247,3 +247,30 @@ def test_a_string_keeps_its_trailing_zero_bytes(session, tmp_path):
     session.run(tf.Variable(b"z\0", name="text").initializer)
     path = tf.train.Saver().save(session, tmp_path / "model")
     assert tf.train.load_variable(path, "text") == b"z\0"
+
+
+def test_an_imported_saver_restores_what_its_writer_saved(session, w, tmp_path):
+    tf.train.AdamOptimizer().minimize(tf.reduce_sum(w))
+    session.run(w.assign(np.ones(100)))
+    path = tf.train.Saver({"weights": w}).save(session, tmp_path / "m")
+    for graph in (tf.Graph(), session.graph):
+        with tf.Session(graph=graph) as other:
+            tf.train.import_meta_graph(f"{path}.meta").restore(other, path)
+            assert other.run("w:0").sum() == 100
+            assert set(tf.trainable_variables()) < set(tf.global_variables())
+
+
+def test_a_clusters_graph_is_imported_twice_into_one_process(tmp_path):
+    with tf.Graph().as_default(), tf.device("/job:ps/task:0"):
+        v = tf.Variable(0, name="v")
+        tf.identity(tf.while_loop(lambda i: i < 10, lambda i: i + v, [0]), name="y")
+        with tf.Session(config=tf.ConfigProto(allow_soft_placement=True)) as session:
+            for name, value in (("a", 3), ("b", 7)):
+                v.load(value)
+                tf.train.Saver([v.op.outputs[0]]).save(session, tmp_path / name)
+        tf.train.export_meta_graph(tmp_path / "b.meta")
+    with tf.Session(graph=tf.Graph()) as session:
+        for name in "ab":
+            saver = tf.train.import_meta_graph(tmp_path / f"{name}.meta", True, name)
+            saver.restore(session, tmp_path / name)
+        assert session.run(["a/y:0", "b/y:0"]) == [12, 14]
