@@ -1,5 +1,9 @@
 """For programs that reach TensorFlow 1's API through `tf.compat.v1`."""
 
+import sys
+
 import systoflow as v1
 
 __all__ = ["v1"]
+
+sys.modules[f"{__name__}.v1"] = v1  # For `import systoflow.compat.v1 as tf`.

@@ -167,6 +167,10 @@ def batch_normalization(
     scale: bool = True,
     beta_initializer: Any = None,
     gamma_initializer: Any = None,
+    moving_mean_initializer: Any = None,
+    moving_variance_initializer: Any = None,
+    beta_regularizer: Regularizer | None = None,
+    gamma_regularizer: Regularizer | None = None,
     *,
     training: Any = False,
     trainable: bool = True,
@@ -184,13 +188,20 @@ def batch_normalization(
     axis = normalize_axis(axis, rank)
     with _layer_scope(x, name, "batch_normalization", reuse):
 
-        def vector(name: str, initializer: Any, trainable: bool = False) -> Variable:
-            return get_variable(name, _known_size(x, axis), x.dtype, initializer, None, trainable)
+        def vector(name: str, initializer: Any, regularizer: Any, trainable: bool) -> Variable:
+            size = _known_size(x, axis)
+            return get_variable(name, size, x.dtype, initializer, regularizer, trainable)
 
         ones, zeros = tf.ones_initializer, tf.zeros_initializer
-        gamma = vector("gamma", gamma_initializer or ones, trainable) if scale else None
-        beta = vector("beta", beta_initializer or zeros, trainable) if center else None
-        averages = vector("moving_mean", zeros), vector("moving_variance", ones)
+        gamma = beta = None
+        if scale:
+            gamma = vector("gamma", gamma_initializer or ones, gamma_regularizer, trainable)
+        if center:
+            beta = vector("beta", beta_initializer or zeros, beta_regularizer, trainable)
+        averages = (
+            vector("moving_mean", moving_mean_initializer or zeros, None, False),
+            vector("moving_variance", moving_variance_initializer or ones, None, False),
+        )
         statistics: list[Any] = list(averages)
         if isinstance(training, TensorLike) or training:
             mean, variance = nn.moments(x, [other for other in range(rank) if other != axis])

@@ -13,6 +13,7 @@ from systoflow.ops.activations import (
     softsign,
     swish,
 )
+from systoflow.ops.candidates import nce_loss, sampled_softmax_loss
 from systoflow.ops.convolution import conv1d, conv2d, conv2d_transpose, depthwise_conv2d
 from systoflow.ops.cross_entropy import (
     sigmoid_cross_entropy_with_logits,
@@ -36,7 +37,7 @@ from systoflow.ops.network import (
 )
 from systoflow.ops.pooling import avg_pool1d, avg_pool2d, max_pool1d, max_pool2d
 from systoflow.recurrent import cells as rnn_cell
-from systoflow.recurrent.loops import dynamic_rnn, static_rnn
+from systoflow.recurrent.loops import bidirectional_dynamic_rnn, dynamic_rnn, static_rnn
 
 avg_pool, max_pool, lrn = avg_pool2d, max_pool2d, local_response_normalization
 
@@ -46,6 +47,7 @@ __all__ = [
     "avg_pool2d",
     "batch_normalization",
     "bias_add",
+    "bidirectional_dynamic_rnn",
     "conv1d",
     "conv2d",
     "conv2d_transpose",
@@ -65,9 +67,11 @@ __all__ = [
     "max_pool1d",
     "max_pool2d",
     "moments",
+    "nce_loss",
     "relu",
     "relu6",
     "rnn_cell",
+    "sampled_softmax_loss",
     "selu",
     "sigmoid",
     "sigmoid_cross_entropy_with_logits",

@@ -1,11 +1,12 @@
 """`tf.random`: the random ops under their later names."""
 
+from typing import Any
+
+from systoflow.framework import Tensor
 from systoflow.ops.sampling import multinomial, set_random_seed, truncated_normal
 from systoflow.ops.sampling import random_normal as normal
 from systoflow.ops.sampling import random_shuffle as shuffle
 from systoflow.ops.sampling import random_uniform as uniform
-
-categorical = multinomial
 
 __all__ = [
     "categorical",
@@ -16,3 +17,14 @@ __all__ = [
     "truncated_normal",
     "uniform",
 ]
+
+
+def categorical(
+    logits: Any,
+    num_samples: Any,
+    dtype: Any = None,
+    seed: int | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """For each row of unnormalised log-probabilities, `num_samples` class numbers."""
+    return multinomial(logits, num_samples, seed, name, dtype)

@@ -120,7 +120,7 @@ def _summary(op: OpDef, name: str, tensor: Any, collections: Iterable[str] | Non
     return summary
 
 
-def merge(inputs: Iterable[Tensor], name: str | None = None) -> Tensor:
+def merge(inputs: Iterable[Tensor], *, name: str | None = None) -> Tensor:
     return MERGE_SUMMARY(*inputs, name=name)
 
 
@@ -133,10 +133,16 @@ def merge_all(key: str = GraphKeys.SUMMARIES, scope: str | None = None) -> Tenso
 class FileWriter:
     """Writes a new event file in `logdir`. Each event is on disk when its call returns.
 
-    `graph` is accepted for TensorFlow programs, and is not written.
+    Graphs and run metadata are accepted for TensorFlow programs, and are not written.
     """
 
-    def __init__(self, logdir: str | os.PathLike[str], graph: object = None) -> None:
+    def __init__(
+        self,
+        logdir: str | os.PathLike[str],
+        graph: object = None,
+        max_queue: int = 10,
+        flush_secs: float = 120,
+    ) -> None:
         self._event = _library("proto.event_pb2").Event
         self._logdir = os.fspath(logdir)
         os.makedirs(logdir, exist_ok=True)
@@ -162,6 +168,14 @@ class FileWriter:
     def add_session_start(self, global_step: int) -> None:
         """Tell TensorBoard to forget what an earlier run wrote beyond this step."""
         self._write(session_log={"status": "START"}, step=global_step)
+
+    def add_graph(self, graph: object, global_step: int | None = None) -> None:
+        """TensorBoard draws only TensorFlow's own graphs."""
+
+    def add_run_metadata(
+        self, run_metadata: object, tag: str, global_step: int | None = None
+    ) -> None:
+        """TensorBoard shows only TensorFlow's own."""
 
     def flush(self) -> None:
         """Nothing is ever held back."""

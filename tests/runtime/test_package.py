@@ -28,3 +28,7 @@ def test_every_listed_name_can_be_had():
 def test_an_unknown_name_is_an_attribute_error():
     with pytest.raises(AttributeError, match="no attribute 'placeholdr'"):
         _ = tf.placeholdr
+
+
+def test_the_package_imports_as_tensorflow_2_offers_version_1():
+    assert modules_after("import systoflow.compat.v1 as tf; tf.disable_v2_behavior(); tf.Session")

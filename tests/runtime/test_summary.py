@@ -24,3 +24,16 @@ def test_a_histogram_counts_every_element():
         assert summary_of([]).histo.num == 0
         with pytest.raises(tf.errors.InvalidArgumentError, match="NaN or infinity"):
             summary_of([np.nan])
+
+
+def test_a_tutorials_logging_needs_no_change(tmp_path, capsys):
+    with tf.Graph().as_default() as graph, tf.summary.FileWriter(tmp_path, flush_secs=1) as writer:
+        writer.add_graph(graph)
+        writer.add_run_metadata(tf.RunMetadata(), "step")
+        step = tf.train.get_or_create_global_step()
+        train = tf.Print(step.assign_add(1), [step], "at ", first_n=2)
+        hooks = [tf.train.StepCounterHook(1), tf.train.LoggingTensorHook({"n": step}, at_end=True)]
+        with tf.train.MonitoredSession(hooks=hooks) as session:
+            for _ in range(3):
+                session.run(train)
+    assert capsys.readouterr().err.splitlines() == ["at [0]", "at [1]", "n = 3"]

@@ -9,6 +9,7 @@ import systoflow as tf
 from systoflow.control_flow.constructs import while_loop
 from systoflow.control_flow.tensor_array import TensorArray
 from systoflow.framework import Tensor, convert_to_tensor, name_scope, nest
+from systoflow.ops.rules import either
 
 
 class _Slices:
@@ -45,9 +46,17 @@ class _Slices:
 
 
 def map_fn(
-    fn: Callable[[Any], Any], elems: Any, dtype: Any = None, name: str | None = None, **options: Any
+    fn: Callable[[Any], Any],
+    elems: Any,
+    dtype: Any = None,
+    *,
+    infer_shape: bool = True,
+    name: str | None = None,
+    fn_output_signature: Any = None,
+    **options: Any,
 ) -> Any:
     """Stack `fn` of each slice of `elems`. `dtype` is its result's, if that is not `elems`'s."""
+    dtype = either(fn_output_signature, dtype)
     with name_scope(name, "map", nest.flatten(elems)):
         slices = _Slices(elems)
         arrays = nest.map_structure(slices.array, slices.dtypes if dtype is None else dtype)
@@ -62,6 +71,7 @@ def foldl(
     fn: Callable[[Any, Any], Any],
     elems: Any,
     initializer: Any = None,
+    *,
     name: str | None = None,
     **options: Any,
 ) -> Any:
@@ -76,18 +86,21 @@ def foldr(
     fn: Callable[[Any, Any], Any],
     elems: Any,
     initializer: Any = None,
+    *,
     name: str | None = None,
     **options: Any,
 ) -> Any:
     """As `foldl`, from the last slice to the first."""
     backwards = nest.map_structure(lambda x: convert_to_tensor(x)[::-1], elems)
-    return foldl(fn, backwards, initializer, name or "foldr", **options)
+    return foldl(fn, backwards, initializer, name=name or "foldr", **options)
 
 
 def scan(
     fn: Callable[[Any, Any], Any],
     elems: Any,
     initializer: Any = None,
+    *,
+    infer_shape: bool = True,
     reverse: bool = False,
     name: str | None = None,
     **options: Any,

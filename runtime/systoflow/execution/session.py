@@ -13,8 +13,17 @@ from systoflow import errors
 from systoflow.execution.device_set import DeviceAttributes
 from systoflow.execution.master import LocalMaster, Master, Runner
 from systoflow.execution.options import ConfigProto, RunMetadata, RunOptions
-from systoflow.execution.signature import Signature
-from systoflow.framework import DeviceSpec, Graph, GraphDef, Step, as_shape, get_default_graph, nest
+from systoflow.execution.signature import Signature, structure_of
+from systoflow.framework import (
+    DeviceSpec,
+    Graph,
+    GraphDef,
+    Step,
+    Tensor,
+    as_shape,
+    get_default_graph,
+    nest,
+)
 from systoflow.framework.defaults import pushed, stacks
 from systoflow.framework.shapes import merge_shapes
 
@@ -170,7 +179,7 @@ def _prepare(
 
 
 def _flat_feeds(feed_dict: Mapping[Any, Any] | None) -> tuple[tuple[Any, ...], list[Any]]:
-    """Keys and values. A key may be a tuple of tensors, such as an RNN's state."""
+    """Keys and values. A key may be IndexedSlices, or a tuple such as an RNN's state."""
     if feed_dict is None:
         return (), []
     if not hasattr(feed_dict, "items"):
@@ -178,8 +187,9 @@ def _flat_feeds(feed_dict: Mapping[Any, Any] | None) -> tuple[tuple[Any, ...], l
     keys: list[Any] = []
     values: list[Any] = []
     for key, value in feed_dict.items():
-        if isinstance(key, tuple):
-            inner_keys, inner_values = _flat_feeds(dict(zip(key, value, strict=True)))
+        if type(key) is not Tensor and isinstance(parts := structure_of(key), tuple):
+            pairs = zip(parts, value, strict=True)
+            inner_keys, inner_values = _flat_feeds({k: v for k, v in pairs if k is not None})
             keys += inner_keys
             values += inner_values
         else:

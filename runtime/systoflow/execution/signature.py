@@ -30,7 +30,7 @@ class Signature:
             twice = next(tensor for tensor in self.feeds if self.feeds.count(tensor) > 1)
             raise ValueError(f"{twice.name!r} is fed twice")
         # A fetch such as IndexedSlices stands for a structure of several tensors.
-        self._structures = [_structure(fetch) for fetch in fetches]
+        self._structures = [structure_of(fetch) for fetch in fetches]
         self._is_flat = all(a is b for a, b in zip(self._structures, fetches, strict=True))
         elements = [_fetch_target(graph, fetch) for fetch in nest.flatten(self._structures)]
         self._results = list(dict.fromkeys(e for e in elements if isinstance(e, Tensor)))
@@ -57,7 +57,7 @@ class Signature:
         return leaves if self._is_flat else list(nest.pack_as(self._structures, leaves))
 
 
-def _structure(fetch: Any) -> Any:
+def structure_of(fetch: Any) -> Any:
     return fetch.fetch_structure() if hasattr(fetch, "fetch_structure") else fetch
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -42,8 +43,12 @@ def _assert(context: KernelContext, condition: Array, *data: Array, limit: int) 
         raise errors.InvalidArgumentError(f"assertion failed: {_show(data, limit)}")
 
 
-def _print(context: KernelContext, x: Array, *data: Array, message: str, limit: int) -> Array:
-    print(message + _show(data, limit), file=sys.stderr)
+def _print(
+    context: KernelContext, x: Array, *data: Array, message: str, limit: int, times: int = -1
+) -> Array:
+    calls = context.session_resources.get_or_create(("print", context.node.name), itertools.count)
+    if times < 0 or next(calls) < times:
+        print(message + _show(data, limit), file=sys.stderr)
     return x
 
 
@@ -79,9 +84,13 @@ def Print(
     input_: Any,
     data: Sequence[Any],
     message: str | None = None,
-    *,
+    first_n: int | None = None,
     summarize: int | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """`input_`; and whenever it is computed, the start of each of `data` goes to standard error."""
-    return PRINT(input_, *data, message=message or "", limit=summarize or 3, name=name)
+    """`input_`; and whenever it is computed, the start of each of `data` goes to standard error.
+
+    With `first_n`, only that many times in a session.
+    """
+    attrs = {"message": message or "", "limit": summarize or 3}
+    return PRINT(input_, *data, times=-1 if first_n is None else first_n, name=name, **attrs)

@@ -30,9 +30,10 @@ def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: str | None = No
     values = _values(t)
     squares = tf.reduce_sum(values * values, axes, keepdims=True)
     limit = tf.cast(clip_norm, values.dtype)
-    # The limit goes under the root, whose slope is infinite at a norm of zero.
-    norm = tf.sqrt(tf.maximum(squares, limit * limit))
-    return _like(t, tf.realdiv(values * limit, norm, name or "clip_by_norm"))
+    # The root's slope is infinite at zero.
+    is_zero = tf.equal(squares, 0)
+    norm = tf.where_v2(is_zero, squares, tf.sqrt(tf.where_v2(is_zero, 1, squares)))
+    return _like(t, tf.realdiv(values * limit, tf.maximum(norm, limit), name or "clip_by_norm"))
 
 
 def global_norm(t_list: Sequence[Any], name: str | None = None) -> Tensor:

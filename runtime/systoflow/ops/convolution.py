@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ParamSpec
 
 import numpy as np
 
 import systoflow as tf
 from systoflow.framework import (
     Array,
+    DeviceSpec,
     Kernel,
     Operation,
     Spec,
     Tensor,
     convert_alike,
     define_op,
+    graph_for,
     merge_shapes,
 )
+from systoflow.framework.device_spec import task_of
 from systoflow.ops import window_kernels as kernels
 from systoflow.ops.layout import Layout
 from systoflow.ops.rules import (
@@ -32,6 +36,7 @@ from systoflow.ops.rules import (
 )
 from systoflow.ops.window import Window, output_size, resolve_window
 
+P = ParamSpec("P")
 Sizes = tuple[int, ...]
 
 
@@ -138,6 +143,23 @@ CONV2D_BACKPROP_FILTER = define_op(
 )
 
 
+def _helpers_stay_behind(convolve: Callable[P, Tensor]) -> Callable[P, Tensor]:
+    """Under an accelerator's scope, only the convolution goes there: not the reshaping round it."""
+
+    def choose(op: Operation) -> str:
+        is_product = op.definition in (CONV2D, CONV2D_BACKPROP_INPUT)
+        is_on_cpu = DeviceSpec.from_string(op.device).device_type in (None, "CPU")
+        return op.device if is_product or is_on_cpu else task_of(op.device)
+
+    @functools.wraps(convolve)
+    def placed(*args: P.args, **kwargs: P.kwargs) -> Tensor:
+        graph = graph_for([*args, *kwargs.values()])
+        with graph.scoped(devices=(*graph.scope.devices, choose)):
+            return convolve(*args, **kwargs)
+
+    return placed
+
+
 def _window_attrs(layout: Layout, strides: Any, dilations: Any, padding: Any) -> dict[str, Any]:
     return {
         "strides": layout.spatial(strides, "strides"),
@@ -146,6 +168,7 @@ def _window_attrs(layout: Layout, strides: Any, dilations: Any, padding: Any) ->
     }
 
 
+@_helpers_stay_behind
 def conv2d(
     input: Any,
     filter: Any = None,
@@ -164,6 +187,7 @@ def conv2d(
     return layout.restore(CONV2D(layout.to_channels_last(x), filters, name=name, **attrs))
 
 
+@_helpers_stay_behind
 def conv1d(
     value: Any = None,
     filters: Any = None,
@@ -190,6 +214,7 @@ def conv1d(
     return layout.restore(tf.squeeze(y, 1, name or "conv1d"))
 
 
+@_helpers_stay_behind
 def conv2d_transpose(
     value: Any = None,
     filter: Any = None,
@@ -211,6 +236,7 @@ def conv2d_transpose(
     return layout.restore(CONV2D_BACKPROP_INPUT(shape, filters, dy, name=name, **attrs))
 
 
+@_helpers_stay_behind
 def depthwise_conv2d(
     input: Any,
     filter: Any,

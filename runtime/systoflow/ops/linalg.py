@@ -107,6 +107,9 @@ def matmul(
     transpose_b: bool = False,
     adjoint_a: bool = False,
     adjoint_b: bool = False,
+    a_is_sparse: bool = False,
+    b_is_sparse: bool = False,
+    *,
     name: str | None = None,
 ) -> Tensor:
     """The product of two matrices, or of two batches of them that broadcast together."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 import systoflow as tf
@@ -119,7 +120,12 @@ def _noise_shape(x: Tensor, shape: Any) -> Any:
 
 
 def embedding_lookup(
-    params: Any, ids: Any, *, name: str | None = None, max_norm: float | None = None
+    params: Any,
+    ids: Any,
+    partition_strategy: str = "mod",
+    name: str | None = None,
+    validate_indices: bool = True,
+    max_norm: float | None = None,
 ) -> Tensor:
     """The rows of `params` at `ids`, each scaled down to `max_norm` if that is given."""
     if isinstance(params, list | tuple) and len(params) == 1:
@@ -127,7 +133,10 @@ def embedding_lookup(
     elif isinstance(params, list | tuple) and any(isinstance(p, TensorLike) for p in params):
         raise ValueError("an embedding must be one tensor, not a list of shards")
     ids = convert_to_tensor(ids)
-    rows = tf.gather(params, ids, name=name or "embedding_lookup")
+    # Beside a variable, so that only these rows leave its parameter server.
+    with tf.colocate_with(params) if isinstance(params, tf.Variable) else contextlib.nullcontext():
+        rows = tf.gather(params, ids)
+    rows = tf.identity(rows, name or "embedding_lookup")
     if max_norm is not None:
         axes = static_integers(range(len(ids.shape), len(rows.shape)), "axes")
         rows = tf.clip_by_norm(rows, max_norm, axes)

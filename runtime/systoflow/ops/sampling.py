@@ -85,11 +85,15 @@ def _seed_attrs(seed: int | None) -> dict[str, Any]:
     return {"seeds": (key, stream), "once": graph.is_eager}
 
 
-def _blocks(context: KernelContext, count: int, seeds: Seeds, once: bool) -> philox.Blocks:
+def _stream(context: KernelContext, seeds: Seeds, once: bool) -> philox.Stream:
     if once:
-        return philox.Stream(seeds).reserve(count)
+        return philox.Stream(seeds)
     key = "random", context.node.name, seeds
-    return context.session_resources.get_or_create(key, lambda: philox.Stream(seeds)).reserve(count)
+    return context.session_resources.get_or_create(key, lambda: philox.Stream(seeds))
+
+
+def _blocks(context: KernelContext, count: int, seeds: Seeds, once: bool) -> philox.Blocks:
+    return _stream(context, seeds, once).reserve(count)
 
 
 def _count(shape: Array) -> int:
@@ -133,6 +137,20 @@ def _permutation(context: KernelContext, size: Array, **seeds: Any) -> Array:
     return np.array(order, np.int32)
 
 
+def _log_uniform(
+    context: KernelContext, *, count: int, classes: int, seeds: Seeds, once: bool
+) -> list[Any]:
+    """Draw until `count` classes have come up. Gives them, and the number of draws."""
+    found: dict[int, None] = {}
+    draws, stream = 0, _stream(context, seeds, once)
+    while True:
+        units = philox.uniform(stream.reserve(count), count, np.dtype(np.float64))
+        for number in np.expm1(units * np.log1p(classes)).astype(np.int64).tolist():
+            found[number % classes], draws = None, draws + 1
+            if len(found) == count:
+                return [np.array(list(found), np.int64), np.float64(draws)]
+
+
 RANDOM_UNIFORM = _floats_op("RandomUniform", philox.uniform)
 RANDOM_NORMAL = _floats_op("RandomStandardNormal", philox.normal)
 TRUNCATED_NORMAL = _floats_op("TruncatedNormal", philox.truncated_normal)
@@ -143,6 +161,20 @@ RANDOM_PERMUTATION = define_op(
     cpu=_permutation,
     stateful=True,
 )
+LOG_UNIFORM_CLASSES = define_op(
+    "LogUniformClasses",
+    infer=lambda *, count, **_: [Spec(dtypes.int64, (count,)), Spec(dtypes.float64, ())],
+    cpu=_log_uniform,
+    multi_output=True,
+    stateful=True,
+)
+
+
+def log_uniform_classes(count: int, classes: int, seed: int | None) -> list[Tensor]:
+    """`count` distinct class numbers, by Zipf's law; and how many draws it took to find them."""
+    if not 0 < count <= classes:
+        raise ValueError(f"cannot sample {count} distinct classes of {classes}")
+    return LOG_UNIFORM_CLASSES.outputs(count=count, classes=classes, **_seed_attrs(seed))
 
 
 def random_uniform(

@@ -6,7 +6,15 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import systoflow as tf
-from systoflow.framework import DType, Tensor, TensorLike, TensorShape, convert_to_tensor, dtypes
+from systoflow.framework import (
+    DType,
+    Operation,
+    Tensor,
+    TensorLike,
+    TensorShape,
+    convert_to_tensor,
+    dtypes,
+)
 from systoflow.ops.gathering import SCATTER
 
 __all__ = ["IndexedSlices"]
@@ -40,6 +48,14 @@ class IndexedSlices(TensorLike):
     @property
     def name(self) -> str:
         return self.values.name
+
+    @property
+    def op(self) -> Operation:
+        return self.values.op
+
+    @property
+    def device(self) -> str:
+        return self.values.device
 
     def with_values(self, values: Tensor) -> IndexedSlices:
         return IndexedSlices(values, self.indices, self.dense_shape)

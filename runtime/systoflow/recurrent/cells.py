@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import systoflow as tf
 from systoflow.framework import Tensor, TensorLike, convert_to_tensor, nest
 from systoflow.ops.activations import bias_add
 from systoflow.ops.network import dropout
-from systoflow.state.scopes import get_variable, variable_scope
+from systoflow.state.scopes import VariableScope, get_variable, variable_scope
 from systoflow.state.variables import Variable
 
 __all__ = [
@@ -32,22 +33,52 @@ class LSTMStateTuple(NamedTuple):
 
 
 class RNNCell:
-    """`output, state = cell(inputs, state)`. A cell makes its variables when it is first called."""
+    """`output, state = cell(inputs, state)`. A cell makes its variables when it is first called.
+
+    A subclass defines `state_size`, `output_size` and `call`, which runs in the cell's own
+    variable scope.
+    """
 
     state_size: Any
     output_size: int
+    # Defaults, since many a subclass does not call `__init__`.
+    _name: str | None = None
+    _reuse: Any = None
+    _scope: VariableScope | None = None
 
-    def __call__(self, inputs: Any, state: Any) -> tuple[Tensor, Any]:
-        raise NotImplementedError
+    def __init__(self, *, name: str | None = None, _reuse: Any = None) -> None:
+        self._name, self._reuse = name, _reuse
+
+    def __call__(
+        self, inputs: Any, state: Any, scope: str | VariableScope | None = None
+    ) -> tuple[Tensor, Any]:
+        if self._scope is not None:
+            opened = variable_scope(self._scope, reuse=True)
+        else:
+            name = self._name or _snake_case(type(self).__name__)
+            given = scope or (name if self._reuse else None)
+            opened = variable_scope(given, name, reuse=self._reuse)
+        with opened as own:
+            result = self.call(inputs, state)
+        self._scope = own
+        return result
+
+    def call(self, inputs: Any, state: Any) -> tuple[Tensor, Any]:
+        raise NotImplementedError(f"{type(self).__name__} must define call(inputs, state)")
 
     def zero_state(self, batch_size: Any, dtype: Any) -> Any:
-        return nest.map_structure(lambda size: tf.zeros([batch_size, size], dtype), self.state_size)
+        rows = convert_to_tensor(batch_size)
+        rows = tf.reshape(rows, []) if rows.spec.rank else rows
+        return nest.map_structure(lambda size: tf.zeros([rows, size], dtype), self.state_size)
+
+
+def _snake_case(name: str) -> str:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])", "_", name).lower()
+    return f"private{words}" if words.startswith("_") else words
 
 
 class _AffineCell(RNNCell):
     """A cell whose weights are dense layers over its input and its state, side by side."""
-
-    default_name: str
 
     def __init__(
         self,
@@ -55,11 +86,13 @@ class _AffineCell(RNNCell):
         activation: Activation | None = None,
         reuse: Any = None,
         name: str | None = None,
+        dtype: Any = None,
     ) -> None:
+        super().__init__(name=name, _reuse=reuse)
         self.state_size = self.output_size = num_units
         self._activation = activation or tf.tanh
-        self._reuse, self._name = reuse, name or self.default_name
         self._kernel_initializer: Any = None
+        self._bias_initializer: Any = None
         self._layers: dict[str, tuple[Variable, Variable]] = {}
 
     @property
@@ -71,27 +104,36 @@ class _AffineCell(RNNCell):
         if prefix not in self._layers:
             width, dtype = blocks * self.output_size, joined.dtype
             shape = joined.shape[1], width
-            with variable_scope(self._name, reuse=self._reuse):
-                self._layers[prefix] = (
-                    get_variable(f"{prefix}kernel", shape, dtype, self._kernel_initializer),
-                    get_variable(f"{prefix}bias", width, dtype, tf.constant_initializer(bias)),
-                )
+            first_biases = self._bias_initializer or tf.constant_initializer(bias)
+            self._layers[prefix] = (
+                get_variable(f"{prefix}kernel", shape, dtype, self._kernel_initializer),
+                get_variable(f"{prefix}bias", width, dtype, first_biases),
+            )
         weights, biases = self._layers[prefix]
         return bias_add(joined @ weights, biases)
 
 
 class BasicRNNCell(_AffineCell):
-    default_name = "basic_rnn_cell"
-
-    def __call__(self, inputs: Any, state: Any) -> tuple[Tensor, Tensor]:
+    def call(self, inputs: Any, state: Any) -> tuple[Tensor, Tensor]:
         output = self._activation(self._dense(inputs, state, 1))
         return output, output
 
 
 class GRUCell(_AffineCell):
-    default_name = "gru_cell"
+    def __init__(
+        self,
+        num_units: int,
+        activation: Activation | None = None,
+        reuse: Any = None,
+        kernel_initializer: Any = None,
+        bias_initializer: Any = None,
+        name: str | None = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(num_units, activation, reuse, name)
+        self._kernel_initializer, self._bias_initializer = kernel_initializer, bias_initializer
 
-    def __call__(self, inputs: Any, state: Any) -> tuple[Tensor, Tensor]:
+    def call(self, inputs: Any, state: Any) -> tuple[Tensor, Tensor]:
         reset, keep = tf.split(tf.sigmoid(self._dense(inputs, state, 2, "gates/", 1.0)), 2, 1)
         candidate = self._activation(self._dense(inputs, reset * state, 1, "candidate/"))
         output = keep * state + (1 - keep) * candidate
@@ -101,8 +143,6 @@ class GRUCell(_AffineCell):
 class BasicLSTMCell(_AffineCell):
     """Its state is an `LSTMStateTuple`. `forget_bias` is added to the forget gate's input."""
 
-    default_name = "basic_lstm_cell"
-
     def __init__(
         self,
         num_units: int,
@@ -111,6 +151,7 @@ class BasicLSTMCell(_AffineCell):
         activation: Activation | None = None,
         reuse: Any = None,
         name: str | None = None,
+        dtype: Any = None,
     ) -> None:
         if not state_is_tuple:
             raise ValueError("an LSTM's state is always a tuple")
@@ -118,7 +159,7 @@ class BasicLSTMCell(_AffineCell):
         self.state_size = LSTMStateTuple(num_units, num_units)
         self._forget_bias = forget_bias
 
-    def __call__(self, inputs: Any, state: Any) -> tuple[Tensor, LSTMStateTuple]:
+    def call(self, inputs: Any, state: Any) -> tuple[Tensor, LSTMStateTuple]:
         c, h = state
         write, candidate, forget, read = tf.split(self._dense(inputs, h, 4), 4, 1)
         kept = c * tf.sigmoid(forget + self._forget_bias)
@@ -129,8 +170,6 @@ class BasicLSTMCell(_AffineCell):
 
 class LSTMCell(BasicLSTMCell):
     """`BasicLSTMCell` with a choice of initialiser. It has no peepholes and no projection."""
-
-    default_name = "lstm_cell"
 
     def __init__(self, num_units: int, *, initializer: Any = None, **options: Any) -> None:
         super().__init__(num_units, **options)
@@ -147,10 +186,10 @@ class MultiRNNCell(RNNCell):
         self.state_size = tuple(cell.state_size for cell in cells)
         self.output_size = cells[-1].output_size
 
-    def __call__(self, inputs: Any, state: Any) -> tuple[Tensor, tuple[Any, ...]]:
+    def call(self, inputs: Any, state: Any) -> tuple[Tensor, tuple[Any, ...]]:
         states = []
         for index, (cell, old) in enumerate(zip(self._cells, state, strict=True)):
-            with variable_scope(f"multi_rnn_cell/cell_{index}"):
+            with variable_scope(f"cell_{index}"):
                 inputs, new = cell(inputs, old)
             states.append(new)
         return inputs, tuple(states)
@@ -168,6 +207,9 @@ class DropoutWrapper(RNNCell):
         self._cell, self._keep = cell, (input_keep_prob, output_keep_prob)
         self.state_size, self.output_size = cell.state_size, cell.output_size
 
-    def __call__(self, inputs: Any, state: Any) -> tuple[Tensor, Any]:
-        output, state = self._cell(dropout(convert_to_tensor(inputs), self._keep[0]), state)
+    def __call__(
+        self, inputs: Any, state: Any, scope: str | VariableScope | None = None
+    ) -> tuple[Tensor, Any]:
+        x = dropout(convert_to_tensor(inputs), self._keep[0])
+        output, state = self._cell(x, state) if scope is None else self._cell(x, state, scope)
         return dropout(output, self._keep[1]), state

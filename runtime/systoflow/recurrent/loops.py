@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import systoflow as tf
@@ -41,12 +42,13 @@ def static_rnn(
     """Unroll `cell` over a list of (batch, features) tensors. Gives the outputs and last state."""
     if not isinstance(inputs, list | tuple) or not inputs:
         raise TypeError(f"inputs must be a list with a tensor for each step, got {inputs!r:.80}")
-    with variable_scope(scope or "rnn"):
+    with variable_scope(scope or "rnn") as opened:
         state = _first_state(cell, initial_state, tf.shape(inputs[0])[0], dtype)
         outputs = []
         for time, x in enumerate(inputs):
             output, state = _step(cell, x, state, time, sequence_length)
             outputs.append(output)
+            opened.reuse_variables()
         return outputs, state
 
 
@@ -80,3 +82,31 @@ def dynamic_rnn(
         _, outputs, state = tf.while_loop(lambda time, *_: time < steps, body, (0, empty, state))
         ys = tf.ensure_shape(outputs.stack(), [xs.shape[0], rows, cell.output_size])
         return ys if time_major else tf.transpose(ys, [1, 0, 2]), state
+
+
+def bidirectional_dynamic_rnn(
+    cell_fw: RNNCell,
+    cell_bw: RNNCell,
+    inputs: Any,
+    sequence_length: Any = None,
+    initial_state_fw: Any = None,
+    initial_state_bw: Any = None,
+    dtype: Any = None,
+    parallel_iterations: int | None = None,
+    swap_memory: bool = False,
+    time_major: bool = False,
+    scope: str | VariableScope | None = None,
+) -> tuple[tuple[Tensor, Tensor], tuple[Any, Any]]:
+    """`dynamic_rnn` from each end of each sequence. Gives both outputs, and both last states."""
+    time, batch = (0, 1) if time_major else (1, 0)
+
+    def mirrored(x: Any) -> Tensor:
+        if sequence_length is None:
+            return tf.reverse(x, [time])
+        return tf.reverse_sequence(x, sequence_length, time, batch)
+
+    run = partial(dynamic_rnn, sequence_length=sequence_length, dtype=dtype, time_major=time_major)
+    with variable_scope(scope or "bidirectional_rnn", values=[inputs]):
+        ahead, last = run(cell_fw, inputs, initial_state=initial_state_fw, scope="fw")
+        back, first = run(cell_bw, mirrored(inputs), initial_state=initial_state_bw, scope="bw")
+        return (ahead, mirrored(back)), (last, first)

@@ -97,6 +97,7 @@ def variable_scope(
     values: Iterable[Any] | None = None,
     initializer: Any = None,
     regularizer: Regularizer | None = None,
+    *,
     reuse: bool | _Reuse | None = None,
     dtype: Any = None,
     use_resource: bool | None = None,
@@ -159,6 +160,7 @@ def get_variable(
     regularizer: Regularizer | None = None,
     trainable: bool | None = None,
     collections: Iterable[str] | None = None,
+    *,
     validate_shape: bool = True,
     use_resource: bool | None = None,
     constraint: Callable[[Tensor], Tensor] | None = None,
@@ -189,7 +191,7 @@ def get_variable(
             else:
                 value = _initial_value(name, shape, as_dtype(dtype or scope.dtype), initializer)
         variable = Variable(
-            value, trainable, collections, validate_shape, name, constraint=constraint
+            value, trainable, collections, validate_shape, name=name, constraint=constraint
         )
         store.variables[name] = variable
         _regularize(variable, regularizer or scope.regularizer)

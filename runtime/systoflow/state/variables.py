@@ -59,6 +59,7 @@ class Variable(TensorLike):
         trainable: bool | None = None,
         collections: Iterable[str] | None = None,
         validate_shape: bool = True,
+        *,
         name: str | None = None,
         dtype: Any = None,
         constraint: Callable[[Tensor], Tensor] | None = None,

@@ -27,6 +27,7 @@ from systoflow.train.hooks import (
     SummarySaverHook,
 )
 from systoflow.train.monitored_session import MonitoredSession, MonitoredTrainingSession
+from systoflow.train.moving_average import ExponentialMovingAverage
 from systoflow.train.optimizer import Optimizer
 from systoflow.train.optimizers import (
     AdagradOptimizer,
@@ -60,6 +61,7 @@ __all__ = [
     "ClusterOptions",
     "ClusterSpec",
     "Coordinator",
+    "ExponentialMovingAverage",
     "FinalOpsHook",
     "GradientDescentOptimizer",
     "LoggingTensorHook",

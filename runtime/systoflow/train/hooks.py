@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from systoflow.cluster.failures import log
 from systoflow.summary import FileWriter, shared_writer
 from systoflow.train.checkpoint_file import PathLike
 from systoflow.train.coordinator import Coordinator
@@ -95,15 +96,16 @@ class _WritingHook(SessionRunHook):
     def __init__(
         self, schedule: Schedule, output_dir: PathLike | None, writer: FileWriter | None
     ) -> None:
-        if (output_dir is None) == (writer is None):
-            raise ValueError("give either output_dir or summary_writer")
+        if output_dir is not None and writer is not None:
+            raise ValueError("give output_dir or summary_writer, not both")
         self._schedule = schedule
         self._output_dir = output_dir
         self._given_writer = writer
 
     def begin(self) -> None:
         required_global_step()
-        self._writer = self._given_writer or shared_writer(self._output_dir or ".")
+        folder = self._output_dir
+        self._writer = self._given_writer if folder is None else shared_writer(folder)
 
 
 class SummarySaverHook(_WritingHook):
@@ -119,6 +121,8 @@ class SummarySaverHook(_WritingHook):
         summary_op: Any = None,
     ) -> None:
         super().__init__(Schedule(save_secs, save_steps), output_dir, summary_writer)
+        if output_dir is None and summary_writer is None:
+            raise ValueError("give either output_dir or summary_writer")
         if (scaffold is None) == (summary_op is None):
             raise ValueError("give either scaffold or summary_op")
         self._scaffold = scaffold
@@ -130,20 +134,21 @@ class SummarySaverHook(_WritingHook):
         self._summaries = [summary for summary in listed if summary is not None]
         self._step = current_step(session)
         self._schedule.last = None
-        self._writer.add_session_start(self._step)
+        if self._writer:
+            self._writer.add_session_start(self._step)
 
     def before_run(self, run_context: SessionRunContext) -> SessionRunArgs | None:
         return SessionRunArgs(self._summaries) if self._schedule.is_due(self._step) else None
 
     def after_run(self, run_context: SessionRunContext, run_values: SessionRunValues) -> None:
-        if run_values.results:
+        if self._writer and run_values.results:
             self._writer.add_summary(b"".join(run_values.results), self._step)
             self._schedule.mark(self._step)
         self._step = step_after(run_context)
 
 
 class StepCounterHook(_WritingHook):
-    """Writes the scalar `global_step/sec`."""
+    """Logs `global_step/sec` at the level INFO, and writes it as a scalar if told where."""
 
     def __init__(
         self,
@@ -162,35 +167,45 @@ class StepCounterHook(_WritingHook):
         if self._schedule.last and self._schedule.is_due(step := step_after(run_context)):
             then, earlier_step = self._schedule.last
             rate = (step - earlier_step) / (time.monotonic() - then)
-            self._writer.add_scalars({"global_step/sec": rate}, step)
+            log.info("global_step/sec: %g", rate)
+            if self._writer:
+                self._writer.add_scalars({"global_step/sec": rate}, step)
             self._schedule.mark(step)
 
 
 class LoggingTensorHook(SessionRunHook):
-    """Prints tensors to standard error, every `every_n_iter` runs or `every_n_secs`."""
+    """Prints tensors to standard error: each `every_n_iter` runs or `every_n_secs`; `at_end`."""
 
     def __init__(
         self,
         tensors: Mapping[str, Any] | Iterable[Any],
         every_n_iter: int | None = None,
         every_n_secs: float | None = None,
+        at_end: bool = False,
         formatter: Callable[[dict[str, Any]], str] | None = None,
     ) -> None:
         if not isinstance(tensors, Mapping):
             tensors = {getattr(tensor, "name", tensor): tensor for tensor in tensors}
         self._tensors = dict(tensors)
-        self._schedule = Schedule(every_n_secs, every_n_iter)
+        is_only_at_end = at_end and every_n_iter is None and every_n_secs is None
+        self._schedule = None if is_only_at_end else Schedule(every_n_secs, every_n_iter)
+        self._at_end = at_end
         self._format = formatter or (lambda got: ", ".join(f"{k} = {v!s}" for k, v in got.items()))
         self._runs = 0
 
     def before_run(self, run_context: SessionRunContext) -> SessionRunArgs | None:
-        return SessionRunArgs(self._tensors) if self._schedule.is_due(self._runs) else None
+        is_due = self._schedule and self._schedule.is_due(self._runs)
+        return SessionRunArgs(self._tensors) if is_due else None
 
     def after_run(self, run_context: SessionRunContext, run_values: SessionRunValues) -> None:
-        if run_values.results:
+        if self._schedule and run_values.results:
             print(self._format(run_values.results), file=sys.stderr)
             self._schedule.mark(self._runs)
         self._runs += 1
+
+    def end(self, session: Session) -> None:
+        if self._at_end:
+            print(self._format(session.run(self._tensors)), file=sys.stderr)
 
 
 class NanLossDuringTrainingError(RuntimeError):

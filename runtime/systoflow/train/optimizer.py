@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -209,20 +210,13 @@ class Optimizer:
         return []
 
     def _add_slot(self, name: str, variable: Variable, value: float = 0.0) -> None:
+        def filled() -> Tensor:
+            like = variable if variable.shape.is_fully_defined() else variable.initialized_value()
+            return tf.fill(tf.shape(like), tf.constant(value, variable.dtype))
+
         slots = self._slots.setdefault(name, {})
-        if variable in slots:
-            return
-        with get_default_graph().name_scope(None), colocate_with(variable):
-            is_known = variable.shape.is_fully_defined()
-            slots[variable] = Variable(
-                lambda: tf.fill(
-                    tf.shape(variable if is_known else variable.initialized_value()),
-                    tf.constant(value, variable.dtype),
-                ),
-                trainable=False,
-                validate_shape=is_known,
-                name=f"{tf.get_variable_scope().prefix}{variable.op.name}/{self._name}",
-            )
+        if variable not in slots:
+            slots[variable] = new_slot(variable, self._name, filled)
 
     def _apply(
         self, op: OpDef, dx: Any, variable: Variable, slots: Sequence[str], *settings: Any
@@ -240,6 +234,16 @@ class Optimizer:
             return op.operation(dx.values, *inputs, dx.indices, variables=state, sparse=True)
         dx = convert_to_tensor(dx, variable.dtype)
         return op.operation(dx, *inputs, variables=state, sparse=False)
+
+
+def new_slot(owner: Variable | Tensor, name: str, initial: Callable[[], Tensor]) -> Variable:
+    """A variable that keeps state about `owner`, is named after it, and lives beside it."""
+    name = f"{tf.get_variable_scope().prefix}{owner.op.name}/{name}"
+    # A tensor may be a worker's, while its slot belongs wherever the scope puts variables.
+    beside = colocate_with(owner) if isinstance(owner, Variable) else contextlib.nullcontext()
+    with init_scope(), get_default_graph().name_scope(None), beside:
+        is_known = owner.shape.is_fully_defined()
+        return Variable(initial, trainable=False, validate_shape=is_known, name=name)
 
 
 def pairs_with_gradients(pairs: Sequence[tuple[Any, Any]]) -> list[tuple[Any, Variable]]:

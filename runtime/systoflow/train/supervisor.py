@@ -52,6 +52,7 @@ class Supervisor:
         recovery_wait_secs: float = 30,
         stop_grace_secs: float = 120,
         checkpoint_basename: str = "model.ckpt",
+        *,
         summary_writer: Any = _DEFAULT,
         init_fn: Callable[[Session], object] | None = None,
     ) -> None:

@@ -41,6 +41,7 @@ class SyncReplicasOptimizer(Optimizer):
         opt: Optimizer,
         replicas_to_aggregate: int,
         total_num_replicas: int | None = None,
+        *,
         use_locking: bool = False,
         name: str = "sync_replicas",
     ) -> None:

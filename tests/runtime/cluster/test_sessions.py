@@ -267,3 +267,17 @@ def test_a_program_exits_with_its_servers_and_sessions_open():
     command = [sys.executable, "-c", program]
     done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
     assert (done.returncode, done.stdout, done.stderr) == (0, "7\n", "")
+
+
+def test_only_the_rows_of_an_embedding_that_are_used_travel(new_cluster):
+    cluster = new_cluster().start()
+    with tf.Graph().as_default(), cluster.replica(0):
+        table = tf.Variable(tf.ones([1000, 2]))
+        loss = tf.reduce_sum(tf.square(tf.nn.embedding_lookup(table, [1, 5])))
+        train = tf.train.AdamOptimizer().minimize(loss)
+        session, metadata = cluster.session(), tf.RunMetadata()
+        session.run(tf.global_variables_initializer())
+        assert session.run([loss, train], run_metadata=metadata)[0] == 4
+    nodes = [node for part in metadata.partition_graphs for node in part.node]
+    received = [spec.shape for node in nodes if node.op == "Recv" for spec in node.outputs]
+    assert (2, 2) in received and (1000, 2) not in received

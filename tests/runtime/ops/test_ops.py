@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import systoflow as tf
+from systoflow.ops import candidates
 from systoflow.ops.philox import philox
 
 
@@ -152,3 +153,36 @@ def test_a_feed_of_an_axis_is_refused_and_not_ignored():
         assert session.run(total, {x: [[3, 4]]}) == [7]
         with pytest.raises(ValueError, match="built into an op"):
             session.run(total, {one: 2})
+
+
+def test_sampled_classes_are_distinct_and_come_as_often_as_tensorflows():
+    with tf.Graph().as_default(), tf.Session() as session:
+        fetches = candidates._sample(tf.range(8, dtype=tf.int64), 3, 8, seed=1)
+        sampled, expected, _ = zip(*(session.run(fetches) for _ in range(2000)), strict=True)
+        assert all(len(set(classes)) == 3 for classes in sampled)
+        shares = np.bincount(np.ravel(sampled)) / len(sampled)
+        # From 20,000 runs of TensorFlow's log_uniform_candidate_sampler.
+        assert shares[[0, 1, 7]] == pytest.approx([0.742, 0.547, 0.199], abs=0.03)
+        assert np.mean(expected, 0)[[0, 1, 7]] == pytest.approx([0.891, 0.580, 0.192], abs=0.005)
+        with pytest.raises(ValueError, match="9 distinct classes of 8"):
+            tf.nn.nce_loss(tf.ones([8, 2]), tf.ones([8]), [[0]], [[1.0, 1.0]], 9, 8)
+
+
+@pytest.mark.parametrize(
+    "convolve",
+    [
+        lambda x, w: tf.nn.conv2d(x, w, 1, "SAME", data_format="NCHW"),
+        lambda x, w: tf.nn.conv1d(x, w, 1, "SAME"),
+        lambda x, w: tf.nn.depthwise_conv2d(x, w, [1, 1, 1, 1], "SAME"),
+        lambda x, w: tf.nn.conv2d_transpose(x, w, [2, 2, 2, 2], 1, data_format="NCHW"),
+    ],
+)
+def test_only_the_convolution_goes_to_the_array_that_it_is_placed_on(convolve):
+    with tf.Graph().as_default(), tf.Session() as session:
+        x, w = tf.placeholder(tf.float32), tf.placeholder(tf.float32)
+        with tf.device("/device:SYSTOLIC:0"):
+            y = convolve(x, w)
+        [op] = [
+            p.op for p in session.explain(y, {x: None, w: None}).placements if "SYST" in p.device
+        ]
+        assert op.startswith("Conv2D")

@@ -239,3 +239,91 @@ def program_gradients_round_state(tf, session):
     return [[None if dx is None else session.run(dx) for dx in pair] for pair in slopes[::4]] + [
         [dx is None for dx in pair] for pair in slopes
     ]
+
+
+def program_cells_of_ones_own(tf, session):
+    cells = tf.nn.rnn_cell
+
+    class Plain(cells.RNNCell):
+        state_size = output_size = 2
+
+        def __call__(self, x, h, scope=None):
+            return (tf.tanh(x + h @ tf.get_variable("kernel", [2, 2])),) * 2
+
+    class MyRNNLayer2(cells.RNNCell):
+        state_size = output_size = property(lambda self: 2)
+
+        def call(self, x, h):
+            return (tf.layers.dense(tf.concat([x, h], 1), 2, tf.tanh),) * 2
+
+    xs = tf.constant(normal(1, 2, 3, 2))
+    steps, _ = tf.nn.static_rnn(Plain(), tf.unstack(xs, axis=1), dtype=tf.float32)
+    steps, h = tf.nn.static_rnn(MyRNNLayer2(), steps, dtype=tf.float32)
+    gated = cells.GRUCell(2, bias_initializer=tf.constant_initializer(0.5), dtype=tf.float32)
+    for cell in (gated, cells.GRUCell(2), gated):
+        h, _ = cell(h, cell.zero_state(tf.constant([2]), tf.float32))
+    h, _ = cells.BasicRNNCell(2)(h, h, scope="top")
+    both = tf.nn.bidirectional_dynamic_rnn(
+        MyRNNLayer2(), cells.LSTMCell(2), tf.stack(steps, 1), [3, 2], dtype=tf.float32
+    )
+    whole = tf.nn.bidirectional_dynamic_rnn(gated, gated, xs, dtype=tf.float32, time_major=True)
+    start_from_fixed_weights(tf, session)
+    return [session.run([h, both, whole]), names(tf.global_variables())]
+
+
+def program_word_vectors(tf, session):
+    vectors, weights, biases = (tf.Variable(normal(1, *shape)) for shape in ([6, 3], [7, 3], [7]))
+    x = tf.nn.embedding_lookup(vectors, [1, 4, 1], partition_strategy="div")
+    losses = []
+    for labels in ([[0], [2], [5]], [[0, 1], [2, 6], [5, 3]]):
+        counts = np.abs(normal(2, *np.shape(labels)))
+        sample = tf.constant([2, 0, 4], tf.int64), counts, np.float32([0.5, 0.9, 0.2])
+        arguments = weights, biases, tf.constant(labels), x, 3, 7, len(labels[0]), sample
+        losses += [tf.nn.nce_loss(*arguments), tf.nn.nce_loss(*arguments, True)]
+        losses += [tf.nn.sampled_softmax_loss(*arguments)]
+    train = tf.train.MomentumOptimizer(0.1, 0.5).minimize(tf.add_n(losses))
+    return losses_while_training(tf, session, losses, train, lambda _: {}, 3)
+
+
+def program_moving_averages(tf, session):
+    step, w = tf.train.get_or_create_global_step(), tf.Variable([1.0, 2.0], name="w")
+    training, loss = tf.placeholder(tf.bool, []), tf.reduce_sum(w * w, name="loss")
+    weights = tf.train.ExponentialMovingAverage(0.25, step)
+    to_restore = {key: v.name for key, v in weights.variables_to_restore().items()}
+    with tf.control_dependencies([tf.train.GradientDescentOptimizer(0.1).minimize(loss, step)]):
+        train = weights.apply()
+    statistics, x = tf.train.ExponentialMovingAverage(0.5), tf.constant([4.0], name="x")
+
+    def updated():
+        with tf.control_dependencies([statistics.apply([x])]):
+            return tf.identity(x)
+
+    with tf.variable_scope("norm"):
+        y = tf.cond(training, updated, lambda: statistics.average(x))
+    session.run(tf.global_variables_initializer())
+    seen = []
+    for is_training in (True, True, False):
+        seen += [session.run([y, train], {training: is_training})[0], weights.average(w).eval()]
+    refused = outcome(tf, lambda: weights.apply([step]))
+    return [seen, to_restore, refused, names(tf.global_variables())]
+
+
+def program_fed_gradient_of_a_gather(tf, session):
+    table, optimizer = tf.Variable(normal(1, 4, 2)), tf.train.GradientDescentOptimizer(0.1)
+    [(rows, _)] = pairs = optimizer.compute_gradients(tf.square(tf.gather(table, [1, 2])))
+    train = optimizer.apply_gradients(pairs)
+    session.run(table.initializer)
+    found = session.run(rows)
+    session.run(train, {rows: found._replace(values=found.values * 2, indices=[0, 3])})
+    return [session.run(table), rows.device, rows.op is rows.values.op]
+
+
+def program_batch_normalization_options(tf, session):
+    y = tf.layers.batch_normalization(
+        tf.constant(normal(1, 3, 2)),
+        moving_mean_initializer=tf.constant_initializer(2),
+        moving_variance_initializer=tf.constant_initializer(9),
+        gamma_regularizer=tf.nn.l2_loss,
+    )
+    session.run(tf.global_variables_initializer())
+    return session.run([y, tf.losses.get_regularization_losses()])

@@ -1,0 +1,96 @@
+"""Losses over many classes that score only the true ones and a sample of the rest."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import systoflow as tf
+from systoflow.framework import Tensor, convert_to_tensor, dtypes, name_scope
+from systoflow.ops.cross_entropy import (
+    sigmoid_cross_entropy_with_logits,
+    softmax_cross_entropy_with_logits,
+)
+from systoflow.ops.network import embedding_lookup
+from systoflow.ops.sampling import log_uniform_classes
+
+
+def _sample(labels: Tensor, count: int, classes: int, seed: int | None) -> list[Tensor]:
+    """Sampled classes, and TensorFlow's estimates of how often each label, and each, is drawn."""
+    sampled, draws = log_uniform_classes(int(count), int(classes), seed)
+
+    def expected(ids: Tensor) -> Tensor:
+        chance = tf.log1p(1 / (tf.cast(ids, draws.dtype) + 1)) / math.log1p(classes)
+        return tf.where_v2(draws > count, -tf.expm1(draws * tf.log1p(-chance)), chance * count)
+
+    return [sampled, expected(labels), expected(sampled)]
+
+
+def _targets_and_logits(
+    weights: Any, biases: Any, labels: Tensor, inputs: Any, sample: Any, masks_hits: bool
+) -> tuple[Tensor, Tensor]:
+    """A row for each input: its true classes, and then the sampled ones."""
+    x = convert_to_tensor(inputs)
+    sampled, *expected = map(tf.stop_gradient, sample)
+    sampled = tf.cast(sampled, labels.dtype)
+    true_offset, sampled_offset = (tf.log(tf.cast(count, x.dtype)) for count in expected)
+    true = tf.reduce_sum(x[:, None] * embedding_lookup(weights, labels), 2)
+    true += embedding_lookup(biases, labels) - true_offset
+    others = tf.matmul(x, embedding_lookup(weights, sampled), transpose_b=True)
+    others += embedding_lookup(biases, sampled) - sampled_offset
+    if masks_hits:
+        is_hit = tf.reduce_any(tf.equal(labels[:, :, None], sampled), 1)
+        others = tf.where_v2(is_hit, x.dtype.min, others)
+    shares = tf.ones_like(true) / tf.cast(tf.shape(labels)[1], x.dtype)
+    return tf.concat([shares, tf.zeros_like(others)], 1), tf.concat([true, others], 1)
+
+
+def _labels(labels: Any, num_true: int) -> Tensor:
+    return tf.ensure_shape(tf.cast(labels, dtypes.int64), [None, num_true])
+
+
+def nce_loss(
+    weights: Any,
+    biases: Any,
+    labels: Any,
+    inputs: Any,
+    num_sampled: int,
+    num_classes: int,
+    num_true: int = 1,
+    sampled_values: Any = None,
+    remove_accidental_hits: bool = False,
+    partition_strategy: str = "mod",
+    name: str = "nce_loss",
+) -> Tensor:
+    """Each input's loss in telling its classes from sampled ones, as word2vec is trained.
+
+    `weights` has a row for each class, the most frequent first. `sampled_values` replaces the
+    sample: its classes, the expected count of each label, and that of each of its classes.
+    """
+    with name_scope(name, values=[inputs, labels]):
+        labels = _labels(labels, num_true)
+        sample = sampled_values or _sample(labels, num_sampled, num_classes, None)
+        pair = _targets_and_logits(weights, biases, labels, inputs, sample, remove_accidental_hits)
+        return tf.reduce_sum(sigmoid_cross_entropy_with_logits(*pair), 1)
+
+
+def sampled_softmax_loss(
+    weights: Any,
+    biases: Any,
+    labels: Any,
+    inputs: Any,
+    num_sampled: int,
+    num_classes: int,
+    num_true: int = 1,
+    sampled_values: Any = None,
+    remove_accidental_hits: bool = True,
+    partition_strategy: str = "mod",
+    name: str = "sampled_softmax_loss",
+    seed: int | None = None,
+) -> Tensor:
+    """Each input's softmax cross-entropy among its classes and sampled ones. See `nce_loss`."""
+    with name_scope(name, values=[inputs, labels]):
+        labels = _labels(labels, num_true)
+        sample = sampled_values or _sample(labels, num_sampled, num_classes, seed)
+        pair = _targets_and_logits(weights, biases, labels, inputs, sample, remove_accidental_hits)
+        return softmax_cross_entropy_with_logits(*pair)
