@@ -81,6 +81,15 @@ def init_scope() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def state_scope(name: str) -> Iterator[str]:
+    """`init_scope`, and a name scope that is unique even in eager mode: state is kept by name."""
+    with init_scope():
+        graph = get_default_graph()
+        with graph.name_scope(graph._unique_scope(name)) as scope:
+            yield scope
+
+
 def add_to_collection(name: Any, value: Any) -> None:
     get_default_graph().add_to_collection(name, value)
 

@@ -237,9 +237,13 @@ class Graph:
     def name_scope(self, name: str | None) -> Iterator[str]:
         """Prefix names with "name/". None goes back to the top; "name/" re-enters a scope."""
         if name and not name.endswith("/"):
-            name = self.unique_name(self._checked(name)) + "/"
+            # Eager mode would have to remember a name for each op that it has ever run.
+            name = self.scope.name + name + "/" if self.is_eager else self._unique_scope(name)
         with self.scoped(name=name or ""):
             yield name or ""
+
+    def _unique_scope(self, name: str) -> str:
+        return name if name.endswith("/") else self.unique_name(self._checked(name)) + "/"
 
     def get_name_scope(self) -> str:
         return self.scope.name.removesuffix("/")

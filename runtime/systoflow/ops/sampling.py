@@ -227,6 +227,17 @@ def random_shuffle(value: Any, seed: int | None = None, name: str | None = None)
         return tf.gather(value, order, name=scope)
 
 
+def _search_rows(bounds: Array, values: Array) -> Array:
+    """For each value, how many of its row's ascending bounds it has reached."""
+    found = [np.searchsorted(*row, side="right") for row in zip(bounds, values, strict=True)]
+    return np.array(found, np.int64).reshape(values.shape)
+
+
+SEARCH_ROWS = define_op(
+    "SearchRows", infer=lambda bounds, values: Spec(dtypes.int64, values.shape), cpu=_search_rows
+)
+
+
 def multinomial(
     logits: Any,
     num_samples: Any,
@@ -239,5 +250,4 @@ def multinomial(
         logits = tf.cast(tf.ensure_shape(logits, [None, None]), dtypes.float64)
         bounds = tf.cumsum(tf.exp(logits - tf.reduce_max(logits, 1, keepdims=True)), 1)
         draws = random_uniform([tf.shape(logits)[0], num_samples], dtype=logits.dtype, seed=seed)
-        passed = bounds[:, None, :] <= (draws * bounds[:, -1:])[:, :, None]
-        return tf.count_nonzero(passed, 2, dtype=output_dtype or dtypes.int64)
+        return tf.cast(SEARCH_ROWS(bounds, draws * bounds[:, -1:]), output_dtype or dtypes.int64)

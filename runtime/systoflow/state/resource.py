@@ -13,9 +13,8 @@ from systoflow.framework import (
     Operation,
     define_op,
     get_default_graph,
-    init_scope,
-    name_scope,
 )
+from systoflow.framework.current import state_scope
 
 T = TypeVar("T")
 
@@ -32,7 +31,7 @@ class Resource:
     """The client's handle on a resource. Every op on it runs on its device."""
 
     def __init__(self, anchor: OpDef, name: str, shared_name: str | None, *settings: Any) -> None:
-        with init_scope(), name_scope(name) as scope:
+        with state_scope(name) as scope:
             self.op = anchor.operation(name=scope)
         self._declaration = shared_name or scope[:-1], bool(shared_name), *settings
 

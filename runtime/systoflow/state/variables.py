@@ -26,6 +26,7 @@ from systoflow.framework import (
     known_shape,
     name_scope,
 )
+from systoflow.framework.current import state_scope
 from systoflow.state import variable_ops as ops
 
 if TYPE_CHECKING:
@@ -73,7 +74,7 @@ class Variable(TensorLike):
         self.trainable = trainable is None or bool(trainable)
         self.constraint = constraint
         owner = graph_for([initial_value])
-        with owner.as_default(), init_scope(), name_scope(name or "Variable") as scope:
+        with owner.as_default(), state_scope(name or "Variable") as scope:
             self.initial_value = _initial_tensor(initial_value, dtype)
             sizes = self.initial_value.spec.shape if validate_shape else None
             if shape is not None:

@@ -203,7 +203,10 @@ class Optimizer:
         """Make the state that `_update` needs for these variables, unless it exists."""
 
     def _update(self, dx: Tensor | IndexedSlices, variable: Variable) -> Operation:
-        raise NotImplementedError
+        raise NotImplementedError(
+            f"{type(self).__name__} must define _update(gradient, variable), which takes the place "
+            "of TensorFlow's _apply_dense and _apply_sparse"
+        )
 
     def _finish(self) -> list[Any]:
         """Ops to run once a step, after every variable's update."""

@@ -274,3 +274,15 @@ def test_a_function_keeps_its_effects_in_a_graph():
         assert [session.run(results, {flag: f}) for f in (True, False)] == [(1, 11), (11, 12)]
         session.run(reset())
         assert session.run(count) == 0
+
+
+def test_names_do_not_pile_up_but_state_stays_apart():
+    def step():
+        with tf.name_scope("step") as scope:
+            return scope, tf.nn.dropout(tf.zeros([2]), 0.5).name
+
+    assert step() == step()
+    a, b = (tf.Variable(value, name="v") for value in (1, 2))
+    first, second = (tf.FIFOQueue(1, tf.int32) for _ in range(2))
+    first.enqueue(1)
+    assert [int(x) for x in (a, b, first.size(), second.size())] == [1, 2, 1, 0]

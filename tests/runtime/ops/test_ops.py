@@ -186,3 +186,14 @@ def test_only_the_convolution_goes_to_the_array_that_it_is_placed_on(convolve):
             p.op for p in session.explain(y, {x: None, w: None}).placements if "SYST" in p.device
         ]
         assert op.startswith("Conv2D")
+
+
+def test_many_samples_of_many_classes_need_no_table_of_all_pairs():
+    with tf.Graph().as_default(), tf.Session() as session:
+        logits = np.full((1, 10**6), -np.inf, np.float32)
+        logits[0, [7, 900_000]] = np.log([1, 3])
+        classes, counts = np.unique(
+            session.run(tf.multinomial(logits, 10**6, 1)), return_counts=True
+        )
+        assert classes.tolist() == [7, 900_000]
+        assert counts[1] / counts[0] == pytest.approx(3, rel=0.02)
