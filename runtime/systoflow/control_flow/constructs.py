@@ -100,7 +100,10 @@ def case(
     chosen = default or pairs.pop()[1]
     for pred, function in reversed(pairs):
         chosen = partial(cond, pred, function, chosen)
-    with name_scope(name), tf.control_dependencies([_at_most_one(predicates)] if exclusive else []):
+    with (
+        name_scope(name, values=predicates),
+        tf.control_dependencies([_at_most_one(predicates)] if exclusive else []),
+    ):
         return chosen()
 
 

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 import re
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import systoflow as tf  # Constants are ops, which are built on this module: look them up late.
 from systoflow.framework.defaults import pushed, stacks
@@ -24,6 +25,9 @@ from systoflow.framework.tensor_like import TensorLike
 
 if TYPE_CHECKING:
     from systoflow.framework.registry import OpDef
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _operation_ids = itertools.count()
@@ -339,7 +343,22 @@ def graph_for(inputs: Iterable[Any]) -> Graph:
             op = value.anchor().op
             if not (op.implicit or op.graph.outermost().is_eager):
                 return op.graph
+        elif isinstance(value, list | tuple):
+            graph = graph_for([x for x in value if isinstance(x, TensorLike)])
+            if graph is not get_default_graph():
+                return graph
     return get_default_graph()
+
+
+def in_graph_of_arguments(function: Callable[P, T]) -> Callable[P, T]:
+    """For a function that applies ops to plain values too, which would go to the default graph."""
+
+    @functools.wraps(function)
+    def apply(*args: P.args, **kwargs: P.kwargs) -> T:
+        with graph_for([*args, *kwargs.values()]).as_default():
+            return function(*args, **kwargs)
+
+    return apply
 
 
 def _users_line() -> tuple[str, int] | None:

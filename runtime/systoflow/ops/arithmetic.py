@@ -27,6 +27,7 @@ from systoflow.framework import (
     dtypes,
     merge_shapes,
 )
+from systoflow.framework.graph import in_graph_of_arguments
 from systoflow.ops.elementwise import BinaryFunction, binary_function, binary_op
 from systoflow.ops.rules import ANYTHING, FLOATS, INTEGERS, NUMBERS, element_type
 
@@ -145,6 +146,7 @@ def atan2(y: Any, x: Any, name: str | None = None) -> Tensor:
     return ATAN2(*convert_alike(y, x), name=name)
 
 
+@in_graph_of_arguments
 def truediv(x: Any, y: Any, name: str | None = None) -> Tensor:
     """Python's `/`: integers are divided as floats that can hold them."""
     x, y = convert_alike(x, y)

@@ -20,6 +20,7 @@ from systoflow.framework import (
     dtypes,
     name_scope,
 )
+from systoflow.framework.graph import in_graph_of_arguments
 from systoflow.ops.rules import (
     ANYTHING,
     INTEGERS,
@@ -117,6 +118,7 @@ def _range(start: Array, limit: Array, delta: Array) -> Any:
 RANGE = define_op("Range", infer=_range_spec, cpu=_range, gradient=not_differentiable)
 
 
+@in_graph_of_arguments
 def range(
     start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None, name: str = "range"
 ) -> Tensor:
@@ -128,6 +130,7 @@ def range(
     return RANGE(*(tf.cast(bound, dtype) for bound in bounds), name=name)
 
 
+@in_graph_of_arguments
 def linspace(start: Any, stop: Any, num: Any, name: str | None = None) -> Tensor:
     """`num` evenly spaced floats, from `start` to `stop` inclusive."""
     start, stop = convert_alike(start, stop)
@@ -176,6 +179,7 @@ def one_hot(
     return ONE_HOT(index_tensor(indices), depth, on, off, axis=axis, name=name or "one_hot")
 
 
+@in_graph_of_arguments
 def eye(
     num_rows: Any,
     num_columns: Any = None,
@@ -190,6 +194,7 @@ def eye(
     return tf.broadcast_to(matrix, tf.concat([index_tensor(batch_shape), tf.shape(matrix)], 0))
 
 
+@in_graph_of_arguments
 def sequence_mask(
     lengths: Any, maxlen: Any = None, dtype: Any = dtypes.bool, name: str | None = None
 ) -> Tensor:

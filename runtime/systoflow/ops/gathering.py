@@ -20,6 +20,7 @@ from systoflow.framework import (
     dtypes,
     merge_shapes,
 )
+from systoflow.framework.graph import in_graph_of_arguments
 from systoflow.ops.rules import (
     INTEGERS,
     NUMBERS,
@@ -140,6 +141,7 @@ def _moved(rank: int, axes: Sequence[int], place: int) -> list[int]:
     return [*others[:place], *axes, *others[place:]]
 
 
+@in_graph_of_arguments
 def unsorted_segment_sum(
     data: Any, segment_ids: Any, num_segments: Any, name: str | None = None
 ) -> Tensor:
@@ -194,6 +196,7 @@ def scatter_nd(indices: Any, updates: Any, shape: Any, name: str | None = None) 
     return SCATTER_ND(updates, indices, index_tensor(shape), name=name)
 
 
+@in_graph_of_arguments
 def boolean_mask(tensor: Any, mask: Any, name: str = "boolean_mask", axis: Any = None) -> Tensor:
     """The slices at which `mask`, laid over the axes from `axis` on, is true."""
     tensor, mask = convert_to_tensor(tensor), convert_to_tensor(mask)

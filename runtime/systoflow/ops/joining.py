@@ -23,6 +23,7 @@ from systoflow.framework import (
     merge_shapes,
     nest,
 )
+from systoflow.framework.graph import in_graph_of_arguments
 from systoflow.ops.broadcasting import SUM_TO_SHAPE
 from systoflow.ops.rules import (
     ANYTHING,
@@ -296,6 +297,7 @@ PAD = define_op("Pad", infer=_pad_spec, cpu=_pad, gradient=_pad_gradient)
 MIRROR_INDICES = define_op("MirrorIndices", infer=_mirror_spec, cpu=_mirror_indices)
 
 
+@in_graph_of_arguments
 def pad(
     tensor: Any,
     paddings: Any,

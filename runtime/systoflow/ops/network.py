@@ -7,6 +7,7 @@ from typing import Any
 
 import systoflow as tf
 from systoflow.framework import Tensor, TensorLike, convert_to_tensor, name_scope
+from systoflow.framework.graph import in_graph_of_arguments
 from systoflow.ops.activations import bias_add
 from systoflow.ops.rules import FLOATS, either, element_type, static_integers
 
@@ -143,6 +144,7 @@ def embedding_lookup(
     return rows
 
 
+@in_graph_of_arguments
 def in_top_k(predictions: Any, targets: Any, k: Any, name: str | None = None) -> Tensor:
     """For each row, whether fewer than `k` classes score above its target."""
     predictions = tf.ensure_shape(predictions, [None, None])

@@ -8,6 +8,7 @@ from typing import Any
 
 import systoflow as tf
 from systoflow.framework import GraphKeys, Operation, Tensor, colocate_with, group, name_scope
+from systoflow.framework.graph import in_graph_of_arguments
 from systoflow.state.variables import Variable, global_variables, trainable_variables
 from systoflow.train.optimizer import new_slot
 
@@ -25,6 +26,7 @@ class ExponentialMovingAverage:
         self._decay, self._num_updates = decay, num_updates
         self._averages: dict[Variable | Tensor, Variable] = {}
 
+    @in_graph_of_arguments
     def apply(self, var_list: Iterable[Variable | Tensor] | None = None) -> Operation:
         """An op that updates the average of each of `var_list`, or of each trainable variable.
 

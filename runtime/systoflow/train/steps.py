@@ -17,6 +17,7 @@ from systoflow.framework import (
     dtypes,
     get_default_graph,
 )
+from systoflow.framework.graph import in_graph_of_arguments
 from systoflow.state.variables import Variable
 
 P = ParamSpec("P")
@@ -58,6 +59,7 @@ def global_step(sess: Any, global_step_tensor: Any) -> int:
 def _schedule(rate: Callable[P, Tensor]) -> Callable[P, Any]:
     """In eager mode a tensor would keep its first value, so a schedule is a function there."""
 
+    @in_graph_of_arguments
     @functools.wraps(rate)
     def schedule(*args: P.args, **kwargs: P.kwargs) -> Any:
         current = functools.partial(rate, *args, **kwargs)

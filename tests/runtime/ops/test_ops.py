@@ -197,3 +197,9 @@ def test_many_samples_of_many_classes_need_no_table_of_all_pairs():
         )
         assert classes.tolist() == [7, 900_000]
         assert counts[1] / counts[0] == pytest.approx(3, rel=0.02)
+
+
+def test_the_gradient_of_sign_is_zero_and_not_none():
+    with tf.Graph().as_default(), tf.Session() as session:
+        x = tf.constant(2.0)
+        assert session.run(tf.gradients(tf.sign(x), x)) == [0]

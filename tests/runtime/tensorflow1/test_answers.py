@@ -61,3 +61,18 @@ def test_the_recorded_networks_learn_for_twenty_steps(name, answers):
     losses = answers[name]
     assert len(losses) == 20
     assert sum(losses[-3:]) < 0.7 * sum(losses[:3])
+
+
+def test_ops_join_their_inputs_graph_though_it_is_not_the_default():
+    # These make tensors from no tensor, which go to the default graph in TensorFlow too.
+    makers = "tf.constant(", "tf.zeros(", "tf.range(2)", "tf.tile(["
+    strays = []
+    for expression in (e for e in EXPRESSIONS if not any(maker in e.text for maker in makers)):
+        with tf.Graph().as_default():
+            tensors = {k: tf.placeholder(v.dtype, v.shape) for k, v in expression.inputs().items()}
+        with tf.Graph().as_default():
+            try:
+                expression.build(tf, tensors)
+            except Exception as error:
+                strays += [expression.text] * ("another graph" in str(error))
+    assert strays == []
