@@ -61,7 +61,10 @@ def require_extra(extra: str, *modules: str) -> None:
 
 def check_writable(*paths: Path | None, inputs: Iterable[Path | None] = ()) -> None:
     """Refuse output files that could not be written, before the work that fills them is done."""
-    read, seen = {path.resolve() for path in inputs if path}, set[Path]()
+    seen = set[Path]()
+    # Only a file that exists can be lost, and listing a model's files means parsing it again.
+    is_replacing = any(path and path.is_file() for path in paths)
+    read = {os.path.realpath(path) for path in inputs if path} if is_replacing else set()
     for path in filter(None, paths):
         if is_stream(path):
             continue
@@ -71,7 +74,7 @@ def check_writable(*paths: Path | None, inputs: Iterable[Path | None] = ()) -> N
             raise BadInput(f"cannot write {path}: there is no folder {path.parent}")
         if not os.access(path.parent, os.W_OK):
             raise BadInput(f"cannot write {path}: the folder {path.parent} is read-only")
-        if path.resolve() in read:
+        if os.path.realpath(path) in read:
             raise BadInput(f"{path} is an input of this command, and would be overwritten")
         if path.resolve() in seen:
             raise BadInput(f"{path} is named for two outputs. Give each its own file.")

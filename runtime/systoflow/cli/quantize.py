@@ -59,7 +59,7 @@ def quantize(
     if not files:
         raise click.UsageError("Missing option '--calibration'.")
     samples = read_samples(model, files, conversion)
-    check_writable(output, inputs=[model_path, *samples.files])
+    check_writable(output, inputs=samples.files_read())
     note(*samples.notes)
     _check_calibration(samples)
     before = _outputs(model, samples)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from systoflow.importers.model import Layer, Model, ModelError, Port
@@ -41,9 +42,20 @@ def load_model(path: str | os.PathLike[str]) -> Model:
         raise ModelError(f"{path}: {error}") from error
 
 
+def model_files(path: Path) -> Iterator[Path]:
+    """The file of a model that loads, and then those of its external data."""
+    yield path
+    if model_format(path) == "onnx":
+        from systoflow.importers.onnx.file import data_files
+
+        yield from data_files(path)
+
+
 def model_format(path: Path) -> str:
     """`"tflite"` or `"onnx"`, going by the file's first bytes and not by its name."""
     try:
+        if path.is_fifo():  # It is read more than once.
+            raise ModelError(f"{path} is a pipe. Save the model in a file.")
         with path.open("rb") as file:
             head = file.read(_HEAD_BYTES)
     except OSError as error:

@@ -16,7 +16,7 @@ import onnxruntime
 from numpy.typing import NDArray
 from onnxruntime import quantization
 
-from systoflow.importers.onnx.file import by_layer_name, inline_functions
+from systoflow.importers.onnx.file import by_layer_name, inline_functions, parse_with_data
 
 _FIRST_PER_CHANNEL_OPSET = 13
 
@@ -51,7 +51,7 @@ def quantize_onnx(
 ) -> Path:
     """Calibrate the float model at `path` on `feeds`, and write it into `folder` as QDQ."""
     simplified, result = folder / "float.onnx", folder / "quantized.onnx"
-    model = inline_functions(onnx.load(path))
+    model = inline_functions(parse_with_data(path))
     layers = {}
     for name, node in by_layer_name(model.graph.node).items():
         node.name, layers[name] = name, tuple(node.output)

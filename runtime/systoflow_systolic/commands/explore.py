@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -127,7 +128,7 @@ def explore(
             figures.check_format(plot)
     target = Target("fast", base, on_cpu=on_cpu)
     samples = _samples(target, model_path, files, conversion)
-    check_writable(output, plot, report_path, inputs=[model_path, Path(config), *samples.files])
+    check_writable(output, plot, report_path, inputs=chain([Path(config)], samples.files_read()))
     shapes = next(iter(samples.shapes()))
     designs = [exploration.Point(c, width) for width in bandwidths for c in dict.fromkeys(configs)]
     estimate = functools.partial(_estimate, target, model_path.resolve(), shapes)

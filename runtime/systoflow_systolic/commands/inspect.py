@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from pathlib import Path
 
 import click
@@ -54,7 +55,7 @@ def inspect(
         check_graph_file(drawing)
     model = target.load(model_path)
     samples = read_samples(model, files, conversion) if files else stand_in_samples(model)
-    check_writable(report_path, drawing, inputs=[model_path, target.config_file, *samples.files])
+    check_writable(report_path, drawing, inputs=chain([target.config_file], samples.files_read()))
     note(*samples.notes)
     with target.session(model) as session:
         planned = plan(session, samples)[0]

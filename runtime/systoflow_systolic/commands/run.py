@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -76,7 +77,7 @@ def run(
     _check_instruments(target, plot, wave, wave_layer, is_spread)
     model = target.load(model_path)
     samples = read_samples(model, files, conversion)
-    read = [model_path, target.config_file, labels_path, truth_path, *samples.files]
+    read = chain([target.config_file, labels_path, truth_path], samples.files_read())
     check_writable(output, report_path, trace, plot, wave, inputs=read)
     sources = samples.sources()
     labels = read_labels(labels_path) if labels_path else []

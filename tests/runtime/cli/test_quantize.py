@@ -192,3 +192,29 @@ def test_refusals(x):
     assert not Path("int8.onnx").exists()
     systoflow(*QUANTIZE)
     assert "quantised already" in refusal("int8.onnx", "--calibration", "x.npy", "-o", "again.onnx")
+
+
+def save_with_external_data():
+    model = onnx.load("float.onnx")
+    onnx.save(model, "float.onnx", save_as_external_data=True, location="data", size_threshold=0)
+
+
+def test_a_model_and_its_data_may_be_links_into_a_download_cache():
+    systoflow(*QUANTIZE)
+    wanted = run_int8()[0]
+    save_with_external_data()
+    Path("blobs").mkdir()
+    for name, blob in (("float.onnx", "blobs/1"), ("data", "blobs/2")):
+        Path(name).symlink_to(Path(name).rename(blob))
+    systoflow(*QUANTIZE)
+    np.testing.assert_array_equal(run_int8()[0], wanted)
+
+
+@pytest.mark.parametrize(
+    "command", ["quantize --calibration x.npy -o", "run -i x.npy -o", "inspect --report"]
+)
+def test_external_data_is_never_overwritten(command):
+    save_with_external_data()
+    before = Path("data").read_bytes()
+    assert "overwritten" in systoflow(*command.split(), "data", "float.onnx", status=2).stderr
+    assert Path("data").read_bytes() == before

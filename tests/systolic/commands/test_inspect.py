@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 from pathlib import Path
@@ -60,3 +61,8 @@ def test_names_stay_plain_text_in_a_drawing():
     builder.op("RELU", [builder.input([1, 4], "int8", 1)], builder.tensor("int8", 2, name=name))
     systoflow("inspect", builder.save(Path("odd.tflite")), "--dot", "g.svg")
     assert "&quot;] a&#45;&gt;b \\N &lt;b&gt;&amp;lt<" in Path("g.svg").read_text()
+
+
+def test_a_model_in_a_pipe_is_not_called_damaged():
+    os.mkfifo("pipe.tflite")
+    assert "is a pipe" in systoflow("inspect", "pipe.tflite", status=2).stderr

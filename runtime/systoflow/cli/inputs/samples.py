@@ -16,6 +16,7 @@ import numpy as np
 from systoflow.cli.errors import BadInput, bad_input
 from systoflow.cli.inputs import arrays
 from systoflow.cli.inputs.convert import Array, Conversion, Converter, shape_text, takes_reals
+from systoflow.importers import model_files
 from systoflow.importers.model import Model, Port, check_size
 
 if TYPE_CHECKING:
@@ -83,6 +84,10 @@ class Samples:
         files = [self.source(run) for run in range(len(self)) for _ in range(self._rows(run))]
         totals, seen = Counter(files), defaultdict[str, Iterator[int]](itertools.count)
         return [f"{file}[{next(seen[file])}]" if totals[file] > 1 else file for file in files]
+
+    def files_read(self) -> Iterator[Path]:
+        """The samples' files and the model's."""
+        return itertools.chain(self.files, model_files(self.model.path))
 
     def _rows(self, run: int) -> int:
         # The first axis is a batch if the first input and the first output have it in common.

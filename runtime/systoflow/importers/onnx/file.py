@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import graphlib
 import heapq
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,7 @@ import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from numpy.typing import NDArray
-from onnx import AttributeProto, ModelProto, NodeProto, ValueInfoProto
+from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from systoflow.importers.model import ModelError, check_size
 from systoflow.importers.onnx.tensors import numpy_dtype, read_sparse_tensor, read_tensor
@@ -78,6 +79,30 @@ def parse(path: Path) -> ModelProto:
             "this is not a whole ONNX model: it is cut short, damaged, or some other kind of "
             "file. Copy or export it again."
         ) from None
+
+
+def parse_with_data(path: Path) -> ModelProto:
+    """The message with its external data inside. `onnx.load` would refuse a cache's links."""
+    model = parse(path)
+    for tensor in _external_tensors(model):
+        with blaming(f"{path}: tensor {tensor.name!r}"):
+            tensor.CopyFrom(onnx.numpy_helper.from_array(read_tensor(tensor, path), tensor.name))
+    return model
+
+
+def data_files(path: Path) -> set[Path]:
+    """The files that hold the external data of the model at `path`."""
+    entries = (entry for tensor in _external_tensors(parse(path)) for entry in tensor.external_data)
+    return {path.parent / os.fsdecode(entry.value) for entry in entries if entry.key == "location"}
+
+
+def _external_tensors(model: ModelProto) -> list[TensorProto]:
+    nodes = (node for owner in (model.graph, *model.functions) for node in owner.node)
+    attributes = [attribute for node in nodes for attribute in node.attribute]
+    tensors = [*model.graph.initializer, *(attribute.t for attribute in attributes)]
+    for sparse in (*model.graph.sparse_initializer, *(each.sparse_tensor for each in attributes)):
+        tensors += [sparse.values, sparse.indices]
+    return [tensor for tensor in tensors if tensor.data_location == TensorProto.EXTERNAL]
 
 
 class ModelFile:
