@@ -218,3 +218,15 @@ def test_external_data_is_never_overwritten(command):
     before = Path("data").read_bytes()
     assert "overwritten" in systoflow(*command.split(), "data", "float.onnx", status=2).stderr
     assert Path("data").read_bytes() == before
+
+
+def test_slices_that_the_quantiser_fuses_into_another_op_still_run(x):
+    net = Net()
+    image, starts = net.input(x.shape, name="x"), ([0, 0], [0, 1], [1, 0], [1, 1])
+    parts = [net.Slice(image, start, [99, 99], [2, 3], [2, 2]) for start in starts]
+    model = net.model(net.conv(net.Concat(*parts, axis=1), 12, 4))
+    onnx.save(model, "float.onnx")
+    systoflow(*QUANTIZE)
+    [got], metadata = run("int8.onnx", {"x": x}, "fast")
+    np.testing.assert_allclose(got, oracle(model, {"x": x})[0], atol=0.15)
+    assert len(metadata.programs) == 1

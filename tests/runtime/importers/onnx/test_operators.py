@@ -120,6 +120,17 @@ CASES = {
     "rnn": (17, recurrent("RNN", 1, outputs=2, activations=["Relu", "Tanh"])),
     "running sum": (17, lambda n: n.CumSum(image(n), np.int64(-1), reverse=1)),
     "empty range": (17, lambda n: n.Range(5, n.Size(n.input((2,))), 1)),
+    "pixel unshuffle": (17, lambda n: n.SpaceToDepth(image(n, 2, 4, 9, 6), blocksize=3)),
+    "3-D integer convolution": (
+        17,
+        lambda n: n.ConvInteger(
+            n.input((2, 2, 4, 5, 3), np.uint8),
+            n.rng.integers(256, size=(3, 2, 2, 3, 2), dtype=np.uint8),
+            np.uint8(7),
+            np.uint8(130),
+            pads=[1, 0, 1] * 2,
+        ),
+    ),
     "pixel shuffle": (17, lambda n: n.DepthToSpace(image(n), blocksize=2, mode="CRD")),
 }
 

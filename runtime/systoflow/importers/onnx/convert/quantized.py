@@ -27,6 +27,7 @@ from systoflow.importers.onnx.ops.quantization import (
     QUANTIZE_LINEAR,
 )
 from systoflow.ops.arithmetic import cast
+from systoflow.ops.convolution import CONV2D
 from systoflow.ops.creation import zeros
 from systoflow.ops.functions import SIGMOID
 from systoflow.ops.logic import where_v2
@@ -94,8 +95,15 @@ def _conv_integer(
 ) -> Tensor:
     window = conv_geometry(x, weights, **attrs)
     zero_points = _zero_point(x_zero, x), _zero_point(w_zero, weights)
-    sums = CONV_INTEGER(window.image(x), window.filters(weights), *zero_points, **window.attrs)
-    return window.result(sums)
+    operands = window.image(x), window.filters(weights)
+    if window.rank <= 2:
+        return window.result(CONV_INTEGER(*operands, *zero_points, **window.attrs))
+    # The integer op has two axes at most. Doubles hold these sums exactly.
+    centred = (
+        cast(operand, dtypes.float64) - cast(zero, dtypes.float64)
+        for operand, zero in zip(operands, zero_points, strict=True)
+    )
+    return window.result(cast(CONV2D(*centred, **window.attrs), dtypes.int32))
 
 
 def _real(x: Tensor, scale: Tensor, zero_point: Tensor | None, axis: int = 1) -> Tensor:

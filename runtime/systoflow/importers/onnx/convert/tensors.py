@@ -177,12 +177,27 @@ def _trilu(x: Tensor, k: Tensor | None, *, upper: int = 1) -> Tensor:
     return slicing.TRILU(x, constant(0) if k is None else k, upper=bool(upper))
 
 
-@converts("DepthToSpace")
-def _depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+def _check_blocks(x: Tensor, blocksize: int) -> None:
     if blocksize < 1 or rank_of(x) != 4:
         raise ValueError(
             f"it needs an image and a positive blocksize, got {x.spec} and {blocksize}"
         )
+
+
+@converts("SpaceToDepth")
+def _space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    _check_blocks(x, blocksize)
+    same, block = indices([0, 0]), indices([blocksize])
+    rows, columns = (shape_of(x, start=axis, end=axis + 1) // blocksize for axis in (2, 3))
+    blocks = _reshape(x, concat(same, rows, block, columns, block, axis=0))
+    depth = (3, 5, 1) if choice("mode", mode, ("DCR", "CRD")) == "DCR" else (1, 3, 5)
+    gathered = transpose(blocks, perm=(0, *depth, 2, 4))
+    return _reshape(gathered, concat(indices([0, -1]), rows, columns, axis=0))
+
+
+@converts("DepthToSpace")
+def _depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    _check_blocks(x, blocksize)
     image, block = shape_of(x, start=2), [blocksize, blocksize]
     if choice("mode", mode, ("DCR", "CRD")) == "DCR":
         depth, perm = [0, *block, -1], (0, 3, 4, 1, 5, 2)
