@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from systoflow.cli.errors import bad_input, require_extra
+from systoflow.cli.scheduler import scheduler_option
 
 _COLOURS = ("cyan", "green", "yellow", "magenta", "blue")
 
@@ -26,11 +27,7 @@ _COLOURS = ("cyan", "green", "yellow", "magenta", "blue")
 )
 @click.option("--chief", is_flag=True, help="Add a task of the job 'chief'.")
 @click.option("--evaluator", is_flag=True, help="Add a task of the job 'evaluator'.")
-@click.option(
-    "--scheduler",
-    metavar="ADDRESS",
-    help="Place the tasks on this Dask scheduler's workers, not on this machine.",
-)
+@scheduler_option("Place the tasks on this Dask scheduler's workers, not on this machine.")
 @click.option(
     "--max-restarts",
     type=click.IntRange(0),
@@ -58,12 +55,9 @@ def launch(
     require_extra("cluster", "distributed", "grpc")
     from systoflow.cluster.launcher import launch_tasks
     from systoflow.cluster.options import ClusterOptions
-    from systoflow.cluster.spec import Address
 
     with bad_input():
         ClusterOptions()  # Every task would fail on a bad setting.
-        if scheduler is not None:
-            Address.parse(scheduler.rpartition("://")[2])
     labels: list[str] = []
 
     def show(label: str, line: str, is_error: bool) -> None:

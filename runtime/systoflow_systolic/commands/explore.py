@@ -17,6 +17,7 @@ from systoflow.cli.errors import check_writable
 from systoflow.cli.inputs.convert import Conversion
 from systoflow.cli.inputs.options import InputCommand, input_options
 from systoflow.cli.inputs.samples import Samples, read_samples, stand_in_samples
+from systoflow.cli.scheduler import scheduler_option
 from systoflow.cli.terminal import note, plain, print_table, progress, say, say_wrapped
 from systoflow_systolic.commands.execution import plan
 from systoflow_systolic.commands.report import write_report
@@ -92,7 +93,7 @@ def _limit_option(name: str, metavar: str, help: str) -> Callable[[Command], Com
 @file_option("--report", "report_path", metavar="OUT.json", help="Write every point.")
 @click.option("--on-cpu", multiple=True, metavar="LAYER", help="Leave a layer out, as in run.")
 @_limit_option("--jobs", "N", "Spread the designs over N processes.")
-@click.option("--scheduler", metavar="ADDRESS", help="With --jobs, use this Dask cluster.")
+@scheduler_option("Spread the designs over this Dask cluster's workers.")
 @input_options("--input", "-i", help="Inputs, to fix the sizes that the model leaves open.")
 def explore(
     model_path: Path,
@@ -179,7 +180,7 @@ def _estimate_all(
 ) -> list[Point]:
     from systoflow.cluster.engine import map_jobs
 
-    if jobs > 1 or scheduler:
+    if jobs > 1:
         require_extra("cluster", "distributed")
     points = []
     with progress("Estimating", len(designs)) as advance:

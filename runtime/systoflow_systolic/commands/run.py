@@ -14,6 +14,7 @@ from systoflow.cli.inputs.classes import read_labels, read_truth
 from systoflow.cli.inputs.convert import Conversion
 from systoflow.cli.inputs.options import InputCommand, input_options
 from systoflow.cli.inputs.samples import read_samples
+from systoflow.cli.scheduler import scheduler_option
 from systoflow.cli.selection import select_layers
 from systoflow.cli.terminal import note, say
 from systoflow_systolic.commands import answers
@@ -53,7 +54,7 @@ if TYPE_CHECKING:
     metavar="N",
     help="Spread the samples over N processes.",
 )
-@click.option("--scheduler", metavar="ADDRESS", help="With --jobs, use this Dask cluster.")
+@scheduler_option("Spread the samples over this Dask cluster's workers.")
 def run(
     model_path: Path,
     files: list[list[str]],
@@ -147,7 +148,7 @@ def _check_instruments(
     if wave and (target.backend != "rtl" or is_spread):
         raise click.UsageError("--wave needs --backend rtl, in one process.")
     if is_spread and target.backend == "board":
-        raise click.UsageError("--jobs cannot share one board.")
+        raise click.UsageError("--jobs and --scheduler cannot share one board.")
     if is_spread:
         require_extra("cluster", "distributed")
     if plot and target.backend == "cpu":

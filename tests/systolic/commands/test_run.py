@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from systoflow.cluster.engine import dask_client
 from tests.cli import systoflow
 from tests.configs import SMALLEST
 from tests.onnx_models import Net, save
@@ -116,6 +117,23 @@ def test_jobs_give_the_same_outputs_and_figures(small):
     assert alone | {"simulation_seconds": 0} == spread | {"simulation_seconds": 0}
 
 
+def test_a_scheduler_s_workers_give_the_same_and_see_a_model_change(small):
+    alone = run()[1]
+    with dask_client(1) as client:
+        flags = "--jobs", 2, "--scheduler", client.scheduler.address
+        spread = run(*flags)[1]
+        assert np.array_equal(np.load("y.npz")["scores"], small)
+        assert alone | {"simulation_seconds": 0} == spread | {"simulation_seconds": 0}
+        assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) == 3
+
+        builder = TfliteBuilder()
+        x = builder.input([1, 8, 8, 3], "int8", 1)
+        builder.op("RELU", [x], builder.tensor("int8", 1, name="y"))
+        builder.save(Path("small.tflite"))
+        run(*flags)
+        assert np.array_equal(np.load("y.npz")["y"], np.load("x.npy").clip(min=0))
+
+
 def test_a_link_and_a_pipe_are_written_through(small):
     Path("y.npz").symlink_to("real.npz")
     os.mkfifo("pipe")
@@ -159,6 +177,9 @@ def test_names_stay_plain_text_and_any_name_can_be_an_output():
         ("--config 85f", "neither a file nor a preset"),
         ("--config typo.toml", "did you mean 'cols'"),
         ("--backend board", "needs --port"),
+        ("--scheduler http://127.0.0.1:8786", "scheme 'http'"),
+        ("--scheduler 127.0.0.1:99999", "99999"),
+        ("--scheduler 127.0.0.1", "HOST:PORT"),
         ("--port /dev/null", "Add --backend board"),
         ("--on-cpu dens", "Did you mean 'dense'"),
         ("--labels typo.toml", "2 names for 4 classes"),
