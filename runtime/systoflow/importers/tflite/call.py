@@ -13,6 +13,7 @@ import systoflow as tf
 from systoflow.framework import Array, Dims, Tensor
 from systoflow.importers.tflite.reader import TensorRecord, enum_name
 from systoflow.quant.derive import INT8_VALUES, Quantization, activation_range
+from systoflow.quant.integer import look_up
 from systoflow.quant.ops import QUANTIZED_LOOKUP
 
 _ACTIVATIONS = {
@@ -21,6 +22,7 @@ _ACTIVATIONS = {
     "RELU6": (0.0, 6.0),
     "RELU_N1_TO_1": (-1.0, 1.0),
 }
+DENSE_WINDOW: dict[str, Any] = {"strides": (1, 1), "dilations": (1, 1), "padding": "VALID"}
 
 
 class Border(NamedTuple):
@@ -181,6 +183,14 @@ def looked_up(x: Tensor, table: Array) -> Tensor:
     """`x` through a table, saturated to int8. A table that changes nothing adds no node."""
     table = table.clip(-128, 127).astype(np.int8)
     return x if np.array_equal(table, INT8_VALUES) else QUANTIZED_LOOKUP(x, table=table)
+
+
+def as_table(x: Tensor) -> tuple[Tensor, Array]:
+    """The tensor that `x` is a function of, and that function's 256 values."""
+    table = INT8_VALUES.astype(np.int8)
+    while x.op.type == QUANTIZED_LOOKUP.type:
+        x, table = x.op.inputs[0], look_up(table, x.op.get_attr("table"))
+    return x, table
 
 
 Converter: TypeAlias = Callable[[Call], Tensor | Sequence[Tensor]]

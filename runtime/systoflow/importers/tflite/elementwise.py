@@ -10,13 +10,17 @@ import systoflow as tf
 from systoflow.framework import Array, Tensor
 from systoflow.framework.dtypes import int8
 from systoflow.importers.tflite.call import (
+    DENSE_WINDOW,
     Call,
     Value,
+    as_table,
     channel_quantization,
     clipped,
     converts,
+    is_eight_bit,
     looked_up,
 )
+from systoflow.ops.logic import where_v2
 from systoflow.quant import integer
 from systoflow.quant.derive import (
     INT8_VALUES,
@@ -25,7 +29,7 @@ from systoflow.quant.derive import (
     on_common_scale,
 )
 from systoflow.quant.host_ops import DEQUANTIZE, FLIP_SIGN, QUANTIZE, REQUANTIZE
-from systoflow.quant.ops import QUANTIZED_ADD
+from systoflow.quant.ops import QUANTIZED_ADD, QUANTIZED_CONV2D
 from systoflow.quant.rescale import Rescale, Rounding
 
 _EVERY_INT8 = INT8_VALUES.astype(np.int8)
@@ -34,6 +38,14 @@ _RELU_RANGES = {
     "RELU6": (0.0, 6.0),
     "RELU_0_TO_1": (0.0, 1.0),
     "RELU_N1_TO_1": (-1.0, 1.0),
+}
+_COMPARISONS = {
+    "EQUAL": tf.equal,
+    "NOT_EQUAL": tf.not_equal,
+    "GREATER": tf.greater,
+    "GREATER_EQUAL": tf.greater_equal,
+    "LESS": tf.less,
+    "LESS_EQUAL": tf.less_equal,
 }
 
 
@@ -45,14 +57,23 @@ def _requantized(call: Call, factor: float = 1.0) -> Array:
     return Rescale.nearest(scale, Rounding.TWICE, call.output.zero_point)(steps)
 
 
-def _with_scalar(a: Value, b: Value, function: Callable[[Array, Array], Array]) -> Tensor | None:
-    """`function(a, b)` as a table, if one of the two is a single constant."""
+def _tabulated(a: Value, b: Value, function: Callable[[Array, Array], Array]) -> Tensor | None:
+    """`function(a, b)` as a table, if one is a single constant or both come from one tensor."""
     for x, scalar in ((a, b), (b, a)):
         value = scalar.tensor.spec.value
         if value is not None and value.size == 1 and value.ndim <= len(x.shape):
             pair = _EVERY_INT8, value.reshape(1)
             return looked_up(x.tensor, function(*(pair if x is a else pair[::-1])))
-    return None
+    (source, a_table), (other, b_table) = as_table(a.tensor), as_table(b.tensor)
+    return looked_up(source, function(a_table, b_table)) if source is other else None
+
+
+def _is_gain(gain: Value, x: Value) -> bool:
+    """Whether `gain` is a constant with one value for each channel of the image `x`."""
+    value = gain.tensor.spec.value
+    if value is None or len(x.shape) != 4 or not 1 <= value.ndim <= 4:
+        return False
+    return bool(value.size == value.shape[-1] == x.shape[-1])
 
 
 @converts("ADD", "SUB")
@@ -62,7 +83,7 @@ def _add(call: Call) -> Tensor:
         return call.activated(a.tensor - b.tensor if subtract else a.tensor + b.tensor)
     scales = a.quantization, b.quantization, call.output
     attrs = add_attrs(*scales, Rounding.TWICE, *call.clamp(), subtract=subtract)
-    table = _with_scalar(a, b, lambda a, b: integer.add(a, b, attrs))
+    table = _tabulated(a, b, lambda a, b: integer.add(a, b, attrs))
     return QUANTIZED_ADD(a.tensor, b.tensor, **attrs) if table is None else table
 
 
@@ -74,8 +95,19 @@ def _product(call: Call, a: Value, b: Value) -> Tensor:
     def product(a: Array, b: Array) -> Array:
         return rescale((a.astype(np.int32) - a_zero) * (b.astype(np.int32) - b_zero))
 
-    if (table := _with_scalar(a, b, product)) is not None:
+    if (table := _tabulated(a, b, product)) is not None:
         return table
+    for x, gain in ((a, b), (b, a)):
+        if _is_gain(gain, x):  # As a batch normalisation leaves, where it follows an activation.
+            return QUANTIZED_CONV2D(
+                x.tensor,
+                gain.constant.reshape(1, 1, 1, -1),
+                np.zeros(gain.constant.size, np.int32),
+                input_zero_point=x.quantization.zero_point,
+                filter_zero_points=np.array([gain.quantization.zero_point]),
+                **DENSE_WINDOW,
+                **rescale.attrs(),
+            )
     products = (tf.cast(a.tensor, tf.int32) - a_zero) * (tf.cast(b.tensor, tf.int32) - b_zero)
     return REQUANTIZE(products, **rescale.attrs())
 
@@ -117,7 +149,7 @@ def _abs(call: Call) -> Tensor:
 @converts("MAXIMUM", "MINIMUM")
 def _extreme(call: Call) -> Tensor:
     a, b, is_max = call[0], call[1], call.op == "MAXIMUM"
-    table = _with_scalar(a, b, np.maximum if is_max else np.minimum) if call.is_quantized else None
+    table = _tabulated(a, b, np.maximum if is_max else np.minimum) if call.is_quantized else None
     return (tf.maximum if is_max else tf.minimum)(a.tensor, b.tensor) if table is None else table
 
 
@@ -143,8 +175,11 @@ def _prelu(call: Call) -> Tensor:
     x, alpha = call[0], call[1]
     if not call.is_quantized:
         return tf.where(x.tensor >= 0, x.tensor, x.tensor * alpha.tensor)
-    above = looked_up(x.tensor, _requantized(call))
-    return tf.where(x.tensor >= x.quantization.zero_point, above, _product(call, x, alpha))
+    zero, output = x.quantization.zero_point, call.output
+    above = looked_up(x.tensor, np.maximum(_requantized(call), output.zero_point))
+    below = _product(call, Value(x.record, looked_up(x.tensor, INT8_VALUES.clip(max=zero))), alpha)
+    # One of the two is always zero, so their sum is exact.
+    return QUANTIZED_ADD(above, below, **add_attrs(output, output, output, Rounding.EVEN))
 
 
 @converts("QUANTIZE")
@@ -168,6 +203,18 @@ def _dequantize(call: Call) -> Tensor:
     along = [-1 if axis == x.record.channel_axis else 1 for axis in range(len(x.shape))]
     scales, zero_points = (part.reshape(along) for part in channel_quantization(x.record))
     return DEQUANTIZE(x.tensor, scale=scales, zero_point=zero_points)
+
+
+@converts(*_COMPARISONS)
+def _compare(call: Call) -> Tensor:
+    if any(map(is_eight_bit, (call[0].record, call[1].record))):
+        raise ValueError(f"it is not supported for {call[0].record.type}")
+    return _COMPARISONS[call.op](call[0].tensor, call[1].tensor)
+
+
+@converts("SELECT_V2")
+def _select(call: Call) -> Tensor:
+    return where_v2(call[0].tensor, call[1].tensor, call[2].tensor)
 
 
 @converts("CAST")

@@ -27,7 +27,7 @@ def _in_c(name: str, values: Array) -> Array:
     try:
         native = ctypes.CDLL(None)[f"{name}f"]
     except (AttributeError, OSError, TypeError):  # Not every system offers it this way.
-        function = np.exp if name == "exp" else np.vectorize(getattr(math, name))
+        function = getattr(np, name, None) or np.vectorize(getattr(math, name))
         return np.asarray(function(values.astype(np.float64)), np.float32)
     native.argtypes, native.restype = [ctypes.c_float], ctypes.c_float
     return np.array([native(value) for value in values], np.float32)
@@ -51,6 +51,20 @@ def _tanh_or_exp(call: Call) -> Tensor:
     if not call.is_quantized:
         return (tf.tanh if call.op == "TANH" else tf.exp)(call[0].tensor)
     return _tabulated(call, functools.partial(_in_c, call.op.lower()))
+
+
+@converts("LOG")
+def _log(call: Call) -> Tensor:
+    if not call.is_quantized:
+        return tf.log(call[0].tensor)
+    return _tabulated(call, lambda x: _in_c("log", x.clip(min=0)))
+
+
+@converts("ELU")
+def _elu(call: Call) -> Tensor:
+    if not call.is_quantized:
+        return tf.nn.elu(call[0].tensor)
+    return _tabulated(call, lambda x: np.where(x < 0, _in_c("expm1", x), x))
 
 
 @converts("GELU")

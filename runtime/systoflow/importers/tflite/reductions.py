@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import systoflow as tf
 from systoflow.framework import Tensor
-from systoflow.importers.tflite.call import Call, converts
+from systoflow.importers.tflite.call import DENSE_WINDOW, Call, converts
 from systoflow.quant.host_ops import REQUANTIZE
 from systoflow.quant.ops import QUANTIZED_AVG_POOL
 from systoflow.quant.rescale import Rescale, Rounding
-
-_WHOLE_IMAGE: dict[str, Any] = {"strides": (1, 1), "dilations": (1, 1), "padding": "VALID"}
 
 
 def _reduced_axes(call: Call) -> list[int]:
@@ -38,7 +35,7 @@ def _mean(call: Call) -> Tensor:
     means = QUANTIZED_AVG_POOL(
         image,
         ksize=None,
-        **_WHOLE_IMAGE,
+        **DENSE_WINDOW,
         count_padding=False,
         input_zero_point=x.quantization.zero_point,
         scale=x.quantization.scale / call.output.scale,

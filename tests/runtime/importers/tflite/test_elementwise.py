@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from tests.systolic import running
+
 every_type = pytest.mark.parametrize("dtype", ["int8", "uint8", "float32"])
 
 
@@ -51,11 +53,58 @@ def test_leaky_relu(cases, dtype, alpha):
 
 
 @every_type
-def test_prelu(cases, dtype):
+@pytest.mark.parametrize("shape", [(1, 1, 8), (9, 9, 8), (1, 1, 1)])
+def test_prelu(cases, dtype, shape):
     for case in cases(dtype):
-        inputs = [case.fed([1, 9, 9, 8]), case.random_constant([1, 1, 8], case.grid(0.004))]
+        inputs = [case.fed([1, 9, 9, 8]), case.random_constant(shape, case.grid(0.004))]
         case.op("PRELU", inputs, case.tensor(*case.grid()))
         case.check()
+
+
+def check_on_the_array(case):
+    model = case.check()
+    [got], metadata = running.run(
+        "fast", None, [model.outputs[0].tensor], {model.inputs[0].tensor: case.feeds[0]}
+    )
+    assert got.tolist() == case.run() and len(metadata.programs) == 1
+    assert {x.op for x in metadata.placements if "CPU" in x.device} <= {"FlipSign", "Identity"}
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("op", ["MUL", "PRELU"])
+def test_a_gain_for_each_channel_runs_on_the_array(cases, dtype, op):
+    for seed, case in enumerate(cases(dtype, 4)):
+        inputs = [case.fed([2, 9, 9, 5]), case.random_constant([1, 1, 5], case.grid(0.004))]
+        options = {"options": "Mul", "fusedActivationFunction": seed} if op == "MUL" else {}
+        case.op(
+            op,
+            inputs[::-1] if options and seed % 2 else inputs,
+            case.tensor(*case.grid()),
+            **options,
+        )
+        check_on_the_array(case)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("op", ["MUL", "SUB"])
+def test_two_functions_of_one_tensor_as_in_swish_run_on_the_array(cases, dtype, op):
+    for seed, case in enumerate(cases(dtype, 4)):
+        x = case.op("RELU_N1_TO_1", [case.every_value()], case.tensor(*case.grid(0.01)))
+        gate = case.op("LOGISTIC", [x], case.tensor(*case.exact_grid(1 / 256, -128)))
+        inputs = [gate, x] if seed % 2 else [x, gate]
+        case.op(op, inputs, case.tensor(*case.grid(0.01)), op.title())
+        check_on_the_array(case)
+
+
+@pytest.mark.parametrize(
+    "op", ["EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL"]
+)
+def test_indices_are_compared_and_selected_as_in_an_embedding(cases, op):
+    [case] = cases("int8", 1)
+    ids = case.fed([1, 3], ("int32",), np.int32([[-2, 0, 3]]))
+    chosen = case.op(op, [ids, case.constant(0)], case.tensor("bool"))
+    case.op("SELECT_V2", [chosen, case.constant(7), ids], case.tensor("int32"))
+    case.check()
 
 
 @every_type
@@ -166,6 +215,14 @@ def test_other_functions(cases, dtype, op, options):
     for case in cases(dtype, 6):
         x, output = case.every_value(case.grid(0.02)), case.tensor(*case.grid(0.02))
         case.op(op, [x], output, op.title(), **options)
+        case.check()
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+@pytest.mark.parametrize("op", ["ELU", "LOG"])
+def test_functions_without_options(cases, dtype, op):
+    for case in cases(dtype, 20):
+        case.op(op, [case.every_value(case.grid(0.02))], case.tensor(*case.grid(0.02)))
         case.check()
 
 
