@@ -32,10 +32,19 @@ class PlacedLayer:
     macs: int
     merged_into: str | None = None
     """For a layer that lowering left no node of, the neighbour that does its work."""
+    host_ops: tuple[str, ...] = ()
+    """For a layer on an accelerator, its ops that the CPU runs between two programs."""
 
     @property
     def is_offloaded(self) -> bool:
         return _is_accelerator(self.device)
+
+    @property
+    def host_work(self) -> str | None:
+        """Why the CPU does this layer, or a part of it that splits the accelerator's work."""
+        if self.host_ops:
+            return f"only its {', '.join(self.host_ops)}, which the array cannot do"
+        return self.reason
 
 
 def layer_census(model: Model, metadata: RunMetadata) -> list[PlacedLayer]:
@@ -53,14 +62,18 @@ def layer_census(model: Model, metadata: RunMetadata) -> list[PlacedLayer]:
     def weight(node: Placement) -> tuple[int, bool, bool]:
         return macs.get(node.node, 0), node.op not in _ARRANGING, _is_accelerator(node.device)
 
-    placed = {}
+    placed, between = {}, _between_programs(metadata.partition_graphs)
     for layer in model.layers:
         if nodes := placements.get(layer.name):
             main, counted = max(nodes, key=weight), sum(macs.get(node.node, 0) for node in nodes)
             # The user knows the file's op, not the one that it was lowered to.
             reason = main.reason and re.sub(rf"for {main.op}$", f"for {layer.op}", main.reason)
             total = layer.macs or (counted if _HAS_MACS.search(layer.op) else 0)
-            placed[layer.name] = PlacedLayer(layer.name, layer.op, main.device, reason, total)
+            left = [node.op for node in nodes if node.node in between]
+            host_ops = tuple(dict.fromkeys(left)) if _is_accelerator(main.device) else ()
+            placed[layer.name] = PlacedLayer(
+                layer.name, layer.op, main.device, reason, total, host_ops=host_ops
+            )
 
     operations = model.graph.get_operations()
     before, after = _upstream(operations, placed), _downstream(operations, placed)
@@ -104,6 +117,20 @@ def node_macs(node: Node, graph: GraphDef) -> int:
 
 def _is_accelerator(device: str) -> bool:
     return DeviceSpec.from_string(device).device_type != "CPU"
+
+
+def _between_programs(partitions: Iterable[GraphDef]) -> set[str]:
+    """The CPU's nodes that both follow an accelerator's work and lead to more."""
+    after, before = set[str](), set[str]()
+    for graph in partitions:
+        nodes = [node for node in graph.nodes.values() if not _is_accelerator(node.device)]
+        for node in nodes:
+            if node.op == "Recv" or not after.isdisjoint(node.predecessors()):
+                after.add(node.name)
+        for node in reversed(nodes):
+            if node.op == "Send" or node.name in before:
+                before.update(node.predecessors())
+    return after & before
 
 
 def _merged(layer: Layer, host: PlacedLayer | None, cpu: str) -> PlacedLayer:

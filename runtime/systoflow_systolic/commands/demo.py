@@ -63,7 +63,7 @@ def demo(images: int, target: Target, report_path: Path | None) -> None:
     ]
     print_table(captions, zip(*map(_sketch, pixels[:_SHOWN]), strict=True))
     say()
-    reporting.print_layers(report, brief=True)
+    reporting.print_layers(report)
     say()
     reporting.print_totals(report)
 

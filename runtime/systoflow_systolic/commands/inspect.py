@@ -72,6 +72,7 @@ def inspect(
         print_table(headings, ([role, *_port_cells(port)] for role, port in ports))
         say()
         reporting.print_layers(report)
+        reporting.print_placement(model, target, planned)
         say()
         reporting.print_totals(report)
         reporting.print_float_advice(report, model)

@@ -39,10 +39,13 @@ def check_offloaded(model: Model, target: Target, plans: Iterable[RunMetadata]) 
         is_split = len(planned.programs) > 1 and not allowed
         middle = range(min(offloaded), max(offloaded)) if is_split else ()
         left = [
-            f"  {layer.name} ({layer.op}): {layer.reason}"
+            f"  {layer.name} ({layer.op}): {layer.host_work}"
             for index, layer in enumerate(layers)
-            if not (layer.is_offloaded or layer.name in allowed)
-            and (layer.op.upper().removesuffix("LINEAR") not in _HOST_WORK or index in middle)
+            if (is_split and layer.host_ops)
+            or (
+                not (layer.is_offloaded or layer.name in allowed)
+                and (layer.op.upper().removesuffix("LINEAR") not in _HOST_WORK or index in middle)
+            )
         ]
         if len(left) > _MOST_LISTED:
             left[_MOST_LISTED:] = [

@@ -90,8 +90,8 @@ def write_report(path: Path, report: Report) -> None:
     write_atomically(path, (json.dumps(report, indent=2) + "\n").encode())
 
 
-def print_layers(report: Report, *, brief: bool = False) -> None:
-    """The table of layers, for one sample, and why each layer on the CPU is there."""
+def print_layers(report: Report) -> None:
+    """The table of layers, for one sample."""
     samples, pes = report["samples"] or 1, report["pes"]
     is_counted = report["cycles"] is not None
     rows = []
@@ -110,15 +110,16 @@ def print_layers(report: Report, *, brief: bool = False) -> None:
         headings += [">cycles", ">use", "waited for"] if is_counted else [">est. cycles", ">use"]
     filled = ((row + [""] * len(headings))[: len(headings)] for row in rows)
     print_table(headings, filled, spare=["device", "waited for"])
-    if brief:
-        return
 
-    merged = Counter(layer["op"] for layer in report["layers"] if layer["merged_into"] is not None)
-    if merged:
+
+def print_placement(model: Model, target: Target, step: RunMetadata) -> None:
+    """What the table leaves out: the merged layers, and why the CPU does what it does."""
+    layers = target.census(model, step)
+    if merged := Counter(layer.op for layer in layers if layer.merged_into is not None):
         listed = ", ".join(f"{count} {op}" for op, count in merged.most_common())
         say_wrapped(f"Merged into the layers above: {listed}.")
-    if report["backend"] != "cpu":
-        _print_reasons(report)
+    if target.backend != "cpu":
+        _print_reasons(layers)
 
 
 def _longest_wait(layer: dict[str, Any]) -> str:
@@ -127,11 +128,11 @@ def _longest_wait(layer: dict[str, Any]) -> str:
     return f"{cause} {share:.0%}" if share > _WAIT_WORTH_NAMING else ""
 
 
-def _print_reasons(report: Report) -> None:
+def _print_reasons(census: Sequence[PlacedLayer]) -> None:
     names: dict[str, list[str]] = {}
-    for layer in report["layers"]:
-        if layer["reason"] and layer["merged_into"] is None:
-            names.setdefault(layer["reason"], []).append(layer["name"])
+    for layer in census:
+        if layer.host_work and layer.merged_into is None:
+            names.setdefault(layer.host_work, []).append(layer.name)
     if names:
         say()
         say("On the CPU:")

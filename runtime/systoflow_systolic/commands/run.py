@@ -119,6 +119,7 @@ def run(
     _write_profiles(model, steps, trace, plot)
 
     reporting.print_layers(report)
+    reporting.print_placement(model, target, steps[0])
     say()
     answers.print_outputs(outputs)
     if scores is not None:

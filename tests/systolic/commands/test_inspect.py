@@ -66,3 +66,15 @@ def test_names_stay_plain_text_in_a_drawing():
 def test_a_model_in_a_pipe_is_not_called_damaged():
     os.mkfifo("pipe.tflite")
     assert "is a pipe" in systoflow("inspect", "pipe.tflite", status=2).stderr
+
+
+def test_a_layer_that_the_cpu_has_a_part_in_says_why_the_program_is_split():
+    builder = TfliteBuilder()
+    x = builder.input([1, 4, 4], "int8", 1)
+    y = builder.op("BATCH_MATMUL", [x, x], builder.tensor("int8", 9, name="product"))
+    systoflow("inspect", builder.save(Path("last.tflite")), "--require-offload")
+
+    builder.op("RELU", [y], builder.tensor("int8", 2))
+    result = systoflow("inspect", builder.save(Path("split.tflite")), "--require-offload", status=1)
+    assert "in 2 programs" in result.stdout and "product: only its Requantize" in result.stdout
+    assert "product (BATCH_MATMUL): only its Requantize" in result.stderr
