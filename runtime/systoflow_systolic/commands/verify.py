@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import click
 import numpy as np
 
+from systoflow.cli.errors import blamed_on
 from systoflow.cli.inputs.convert import Array, Conversion
 from systoflow.cli.inputs.options import InputCommand, input_options
 from systoflow.cli.inputs.samples import read_samples, stand_in_samples
@@ -69,7 +70,8 @@ def verify(
         for run in range(len(samples)):
             feed = samples.feed(run)
             for when, names in passes.items():
-                results = device.run(list(names), feed), cpu.run(list(names), feed)
+                with blamed_on(samples.source(run)):
+                    results = device.run(list(names), feed), cpu.run(list(names), feed)
                 for name, got, want in zip(names.values(), *results, strict=True):
                     if difference := _difference(got, want, target.backend):
                         raise click.ClickException(

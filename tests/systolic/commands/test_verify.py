@@ -1,9 +1,12 @@
 from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 from systoflow_systolic import kernels
 from tests.cli import systoflow
+from tests.tflite_models import TfliteBuilder
 
 pytestmark = pytest.mark.usefixtures("small")
 
@@ -31,3 +34,13 @@ def test_comparing_the_cpu_with_itself_is_no_success():
         in systoflow("verify", "small.tflite", "--on-cpu", "*", status=1).stderr
     )
     systoflow("verify", "small.tflite", "--backend", "cpu", status=2)
+
+
+def test_an_index_out_of_range_is_bad_input_and_no_mismatch():
+    builder = TfliteBuilder()
+    inputs = [builder.constant(np.ones((4, 2), np.int8), 1), builder.input([1, 2], "int32")]
+    rows = builder.op("GATHER", inputs, builder.tensor("int8", 1))
+    builder.op("RELU", [rows], builder.tensor("int8", 2))
+    np.save("ids.npy", [[0, 4]])
+    command = "verify", builder.save(Path("words.tflite")), "--backend", "fast", "-i", "ids.npy"
+    assert "cannot run on ids.npy: index 4" in systoflow(*command, status=2).stderr
