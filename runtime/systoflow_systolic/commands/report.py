@@ -6,6 +6,7 @@ import json
 import shlex
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,15 +29,37 @@ _MOST_NAMED = 3
 _WAIT_WORTH_NAMING = 0.05
 
 
+def _censuses(
+    model: Model, target: Target, steps: Sequence[RunMetadata]
+) -> dict[int, list[PlacedLayer]]:
+    """By the `id` of a step's first partition, as steps with the same shapes share their plan."""
+    plans = {id(step.partition_graphs[0]): step for step in steps}
+    return {key: target.census(model, step) for key, step in plans.items()}
+
+
+def keep_own_macs(model: Model, target: Target, steps: Sequence[RunMetadata]) -> None:
+    """Cut the MACs in the steps' records down to the model's own, which are all that count.
+
+    The array does more for some layers: it multiplies the gaps of a transposed convolution.
+    """
+    censuses = _censuses(model, target, steps)
+    for step in steps:
+        left = Counter({x.name: x.macs for x in censuses[id(step.partition_graphs[0])]})
+        for index, record in enumerate(step.device_records):
+            entries = []
+            for entry in record.layers:
+                entries.append(replace(entry, macs=min(entry.macs, left[entry.origin.name])))
+                left[entry.origin.name] -= entries[-1].macs
+            step.device_records[index] = replace(record, layers=tuple(entries))
+
+
 def build_report(
     model: Model, target: Target, steps: Sequence[RunMetadata], samples: int | None
 ) -> Report:
     """Sum up `steps`, which between them ran `samples` samples, or were only planned."""
     from systoflow_systolic.profiling.summary import profile_layers
 
-    # Steps with the same shapes share their plan, and so their census.
-    plans = {id(step.partition_graphs[0]): step for step in steps}
-    censuses = {key: target.census(model, step) for key, step in plans.items()}
+    censuses = _censuses(model, target, steps)
     macs, device_macs = Counter[str](), 0
     for key, runs in Counter(id(step.partition_graphs[0]) for step in steps).items():
         for layer in censuses[key]:

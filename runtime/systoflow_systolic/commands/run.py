@@ -106,6 +106,7 @@ def run(
         results = run_samples(target, samples, trace=bool(trace or plot), **options)
 
     steps = [result.metadata for result in results]
+    reporting.keep_own_macs(model, target, steps)
     target.warn_of_idle_requests(model, steps[0])
     outputs = answers.joined(model, [result.outputs for result in results])
     scores = answers.scores(model, outputs, len(sources))

@@ -31,7 +31,7 @@ def write_plot(path: str | os.PathLike[str], records: Sequence[ProgramRecord], t
     layers, config = profile_layers(records), records[0].config
     cycles, macs = sum(layer.cycles for layer in layers), sum(layer.macs for layer in layers)
     how = "estimated" if any(layer.estimated for layer in layers) else "counted by the RTL"
-    runs = f" in {len(records):,} runs" if len(records) > 1 else ""
+    runs = f" in {len(records):,} program runs" if len(records) > 1 else ""
     heights = [max(3.6, 1 + 0.14 * min(len(layers), _NAMED_LAYERS)), 1.1]
     with figures.drawing(path, 12, sum(heights) + 1.2) as figure:
         figure.suptitle(

@@ -84,6 +84,19 @@ def test_an_op_that_only_the_cpu_has_runs_between_two_programs():
     assert not Path("never.npz").exists()
 
 
+def test_the_gaps_of_a_transposed_convolution_are_not_counted_as_work():
+    builder = TfliteBuilder()
+    x, weights = builder.input([1, 8, 8, 3], "int8", 1), np.ones((4, 3, 3, 3), np.int8)
+    inputs = [builder.constant([1, 16, 16, 4]), builder.constant(weights, 0.25), x]
+    y = builder.tensor("int8", 9, name="up")
+    builder.op("TRANSPOSE_CONV", inputs, y, "TransposeConv", strideH=2, strideW=2)
+    builder.save(Path("small.tflite"))
+    _, report, layers = run("--plot", "p.svg", backend="rtl")
+    assert report["macs"] == 3 * 64 * weights.size
+    assert layers["up"]["utilization"] == report["utilization"]
+    assert f"{report['utilization']:.1%} utilisation" in Path("p.svg").read_text()
+
+
 def test_labels_and_truth(small):
     names, best = ["ant", "bee", "cat", "dog"], small.argmax(axis=1)
     Path("labels.txt").write_text("\ufeff" + "\r\n\r\n".join(names))
