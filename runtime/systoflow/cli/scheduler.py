@@ -20,12 +20,12 @@ def _checked(_: click.Context, __: click.Parameter, address: str | None) -> str 
     if address is None:
         return None
     require_extra("cluster", "distributed")
-    from distributed.comm import parse_address, registry
+    from distributed.comm import addressing, registry
 
     from systoflow.cluster.spec import Address
 
     try:
-        scheme, place = parse_address(address)
+        scheme, place = addressing.parse_address(address)
         registry.get_backend(scheme)
         Address.parse(place)
     except ValueError as error:
