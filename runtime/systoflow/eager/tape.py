@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, Self
 
 import systoflow as tf
@@ -95,7 +95,9 @@ class GradientTape:
         anchors = list(map(_anchor, leaves))
         if not self._persistent:
             self.__exit__()
-        ys = list(map(convert_to_tensor, nest.flatten(target)))
+        # A target that is a variable is read only now, and the tape must see that read.
+        with nullcontext() if self in stacks.tapes else self:
+            ys = list(map(convert_to_tensor, nest.flatten(target)))
         dys = [None] * len(ys) if output_gradients is None else nest.flatten(output_gradients)
         seeds = [
             (y, tf.ones_like(y) if dy is None else convert_to_tensor(dy, y.dtype))

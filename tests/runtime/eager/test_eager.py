@@ -83,6 +83,14 @@ def test_a_tape_follows_what_it_watches_and_trainable_variables():
         tape.gradient(y, x)
 
 
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_variable_can_be_a_target(persistent):
+    weight = tf.Variable(5.0)
+    with tf.GradientTape(persistent) as tape:
+        doubled = weight * 2
+    assert tape.gradient([weight, doubled], weight).numpy() == 3
+
+
 def test_a_tape_works_in_a_graph_too():
     with tf.Graph().as_default(), tf.Session() as sess:
         weight = tf.Variable(3.0)
