@@ -29,7 +29,10 @@ def parameters(function):
 
 
 def describe(name, value):
-    if not inspect.isclass(value):
+    if inspect.ismodule(value) and name not in PUBLIC_MODULES:
+        yield name
+        yield from exports(name, value)
+    elif not inspect.isclass(value):
         yield name + (parameters(value) if inspect.isroutine(value) else "")
     elif issubclass(value, enum.Enum):
         yield from (f"{name}.{member}" for member in value.__members__)
@@ -48,6 +51,11 @@ def describe(name, value):
                 yield f"{name}.{key}" + (parameters(member) if inspect.isroutine(member) else "")
 
 
+def exports(name, module):
+    for key in sorted(module.__all__):
+        yield from describe(f"{name}.{key}", getattr(module, key))
+
+
 def commands(command, path):
     options = [parameter.opts for parameter in command.params]
     yield from (f"{path} {option}" for names in options for option in names)
@@ -60,9 +68,7 @@ def commands(command, path):
 def surface():
     lines = list(commands(main, "systoflow"))
     for name in PUBLIC_MODULES:
-        module = importlib.import_module(name)
-        for key in sorted(module.__all__):
-            lines += describe(f"{name}.{key}", getattr(module, key))
+        lines += exports(name, importlib.import_module(name))
     return lines
 
 
