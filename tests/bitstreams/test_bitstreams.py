@@ -26,9 +26,20 @@ def test_the_board_builds_and_meets_its_clock(board, tmp_path):
     assert b"\xff\xff\xbd\xb3" in (tmp_path / "top.bit").read_bytes()[:200]  # The ECP5's preamble.
 
 
-def test_a_core_that_is_too_large_is_refused(tmp_path):
-    (config := tmp_path / "large.toml").write_text("rows = 2\ncols = 2\nlanes = 1\n")
+@pytest.mark.parametrize(
+    ("settings", "shortage"),
+    [
+        ("rows = 2\ncols = 2\n", "block RAMs (DP16KD), and ulx3s-25f has 56"),
+        (
+            "rows = 8\ncols = 4\nactivation_bytes = 4096\nweight_bytes = 4096\n",
+            "40 multipliers (MULT18X18D), and ulx3s-25f has 28",
+        ),
+    ],
+    ids=["before synthesis", "in placement"],
+)
+def test_a_core_that_is_too_large_is_refused(settings, shortage, tmp_path):
+    (config := tmp_path / "large.toml").write_text(f"lanes = 1\nbus_bytes = 2\n{settings}")
     result = synth("ulx3s-25f", tmp_path, "--config", str(config))
     assert result.exit_code == 1
-    assert "block RAMs (DP16KD), and ulx3s-25f has 56" in result.stderr
+    assert shortage in result.stderr
     assert not (tmp_path / "top.bit").exists()

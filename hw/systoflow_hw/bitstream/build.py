@@ -1,6 +1,7 @@
 """Builds a bitstream, and keeps it only if the design fits and meets its clock."""
 
 import json
+import math
 import re
 from collections.abc import Callable
 from dataclasses import asdict
@@ -29,6 +30,8 @@ RESOURCES = {
     "MULT18X18D": ("dsps", "multipliers"),
     "DP16KD": ("rams", "block RAMs"),
 }
+_BLOCK_RAMS = {"12F": 56, "25F": 56, "45F": 108, "85F": 208}  # As nextpnr counts them.
+_BLOCK_RAM_BITS = 18 * 1024
 _USAGE = re.compile(r"Info:\s+(\w+):\s+(\d+)/\s*(\d+)\s+\d+%")
 _STAGES = {  # By the start of the line with which a tool begins each.
     "Preparing to run": "Compiling the tool itself, on its first use",
@@ -63,6 +66,7 @@ def build_bitstream(
     folder.mkdir(parents=True, exist_ok=True)
     for stale in (BITSTREAM, REPORT):
         (output / stale).unlink(missing_ok=True)
+    _check_buffers(board)
 
     def watch(line: str) -> None:
         _check_usage(line, board)
@@ -120,6 +124,18 @@ def _placement_options(platform: Any, seed: int) -> list[str]:
         *("--json", "top.json", "--lpf", "top.lpf", "--textcfg", "top.config"),
         *("--report", "timing.json", "--timing-allow-fail", "--seed", str(seed)),
     ]
+
+
+def _check_buffers(board: Board) -> None:
+    """Refuse buffers that cannot fit at once, as Yosys takes very long over deep RAMs."""
+    bits = 8 * (board.config.activation_bytes + board.config.weight_bytes)
+    least = math.ceil(bits / _BLOCK_RAM_BITS)
+    available = _BLOCK_RAMS[load_platform(board).device.rpartition("-")[2]]
+    if least > available:
+        raise SynthesisError(
+            f"the design does not fit: it needs at least {least} block RAMs (DP16KD), and "
+            f"{board.name} has {available}. Lower activation_bytes or weight_bytes"
+        )
 
 
 def _check_usage(line: str, board: Board) -> None:
