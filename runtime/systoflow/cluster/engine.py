@@ -10,10 +10,10 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
+from systoflow.cluster.cores import THREAD_SETTINGS, threads_are_chosen
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-_THREAD_SETTINGS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
 @contextlib.contextmanager
@@ -95,12 +95,12 @@ def _local_cluster(processes: int, tasks: int) -> Iterator[Any]:
 
 
 def _thread_settings(tasks: int) -> dict[str, str]:
-    """BLAS threads spin as they wait, so tasks must not each take every core."""
+    """The environment that gives each new process its share of the cores."""
     from dask.system import CPU_COUNT
 
-    if any(name in os.environ for name in _THREAD_SETTINGS):
+    if threads_are_chosen():
         return {}
-    return dict.fromkeys(_THREAD_SETTINGS, str(max(CPU_COUNT // tasks, 1)))
+    return dict.fromkeys(THREAD_SETTINGS, str(max(CPU_COUNT // tasks, 1)))
 
 
 @contextlib.contextmanager

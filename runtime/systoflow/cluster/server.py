@@ -5,10 +5,12 @@ from __future__ import annotations
 import atexit
 import threading
 import weakref
+from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Self
 
 from systoflow import errors
+from systoflow.cluster.cores import share_cores
 from systoflow.cluster.options import ClusterOptions
 from systoflow.cluster.spec import ClusterSpec, Jobs, task_addresses, task_name
 from systoflow.execution.device_set import DeviceSet
@@ -58,6 +60,8 @@ class Server:
         self._listener = transport.Listener(addresses[name], options, roles)
         self._new_master = partial(master.ClusterMaster, self._task)
         self._masters: weakref.WeakSet[ClusterMaster] = weakref.WeakSet()
+        self._core_share = share_cores(addresses[name], addresses.values())
+        self._running = ExitStack()
         self._lock = threading.Lock()
         self._stopped = threading.Event()
         if start:
@@ -80,6 +84,7 @@ class Server:
             if self.target not in running_servers:
                 self._listener.start()
                 running_servers[self.target] = self
+                self._running.enter_context(self._core_share)
 
     def join(self) -> None:
         """Wait until the server is stopped."""
@@ -97,6 +102,7 @@ class Server:
                 master.close(errors.UnavailableError(f"{self._task.name} was stopped"))
             self._task.devices.close()
             self._task.resources.clear()
+            self._running.close()
             self._stopped.set()
 
     def open_session(self, config: ConfigProto) -> ClusterMaster:
