@@ -64,7 +64,7 @@ def check_writable(*paths: Path | None, inputs: Iterable[Path | None] = ()) -> N
     seen = set[Path]()
     # Only a file that exists can be lost, and listing a model's files means parsing it again.
     is_replacing = any(path and path.is_file() for path in paths)
-    read = {os.path.realpath(path) for path in inputs if path} if is_replacing else set()
+    read = {Path(os.path.realpath(path)) for path in inputs if path} if is_replacing else set()
     for path in filter(None, paths):
         if is_stream(path):
             continue
@@ -74,8 +74,9 @@ def check_writable(*paths: Path | None, inputs: Iterable[Path | None] = ()) -> N
             raise BadInput(f"cannot write {path}: there is no folder {path.parent}")
         if not os.access(path.parent, os.W_OK):
             raise BadInput(f"cannot write {path}: the folder {path.parent} is read-only")
-        if os.path.realpath(path) in read:
+        target = path.resolve()
+        if target in read:
             raise BadInput(f"{path} is an input of this command, and would be overwritten")
-        if path.resolve() in seen:
+        if target in seen:
             raise BadInput(f"{path} is named for two outputs. Give each its own file.")
-        seen.add(path.resolve())
+        seen.add(target)

@@ -60,7 +60,6 @@ class Server:
         self._listener = transport.Listener(addresses[name], options, roles)
         self._new_master = partial(master.ClusterMaster, self._task)
         self._masters: weakref.WeakSet[ClusterMaster] = weakref.WeakSet()
-        self._core_share = share_cores(addresses[name], addresses.values())
         self._running = ExitStack()
         self._lock = threading.Lock()
         self._stopped = threading.Event()
@@ -84,7 +83,8 @@ class Server:
             if self.target not in running_servers:
                 self._listener.start()
                 running_servers[self.target] = self
-                self._running.enter_context(self._core_share)
+                name, addresses = self._task.name, self._task.addresses
+                self._running.enter_context(share_cores(addresses[name], addresses.values()))
 
     def join(self) -> None:
         """Wait until the server is stopped."""
