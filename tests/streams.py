@@ -1,5 +1,7 @@
 """Small TFLite models that keep state, and a check of any such file against LiteRT."""
 
+from pathlib import Path
+
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
@@ -8,22 +10,42 @@ from tests.systolic import running
 from tests.tflite_models import RELU, TfliteBuilder, random_values
 
 TANH = 4  # TFLite's number for that activation.
+SPEECH = Path(__file__).parent / "fixtures" / "okay_nabu.npy"
+
+
+def _litert(path):
+    reference = Interpreter(str(path), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+    reference.allocate_tensors()
+    return reference
+
+
+def samples_for(path, steps=20):
+    """Seeded samples. A microWakeWord model soon ignores those, so it gets all of `SPEECH`."""
+    if path.name.startswith("mww"):
+        return np.load(SPEECH)[:, None]
+    [x] = _litert(path).get_input_details()
+    return random_values(np.random.default_rng(0), (steps, *x["shape"]), x["dtype"])
+
+
+def litert_outputs(path, stream):
+    """LiteRT's output for each sample in turn, from the model's first state."""
+    reference, outputs = _litert(path), []
+    [x], [y] = reference.get_input_details(), reference.get_output_details()
+    for sample in stream:
+        reference.set_tensor(x["index"], sample)
+        reference.invoke()
+        outputs.append(reference.get_tensor(y["index"]))
+    return np.array(outputs)
 
 
 def check_stream(path, backend, config=None, steps=20):
     """Assert LiteRT's values at each step of a stream, and again after a reset."""
-    model, rng, metadata = tf.load_model(path), np.random.default_rng(0), tf.RunMetadata()
+    model, metadata = tf.load_model(path), tf.RunMetadata()
     [x], [y] = model.inputs, model.outputs
-    reference = Interpreter(str(path), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
-    reference.allocate_tensors()
-    stream, wanted = random_values(rng, (steps, *x.shape), x.dtype), []
-    for sample in stream:
-        reference.set_tensor(reference.get_input_details()[0]["index"], sample)
-        reference.invoke()
-        wanted.append(reference.get_tensor(reference.get_output_details()[0]["index"]))
+    wanted = litert_outputs(path, stream := samples_for(path, steps))
     assert model.has_state
     with running.session(backend, config, graph=model.graph) as session:
-        for count in (steps, 2):
+        for count in (len(stream), 2):
             got = [session.run(y.tensor, {x.tensor: row}, None, metadata) for row in stream[:count]]
             tolerance = 1e-4 if y.dtype.kind == "f" else 0
             np.testing.assert_allclose(got, wanted[:count], 0, tolerance, strict=True)

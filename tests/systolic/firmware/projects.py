@@ -8,10 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from tests.shared import shared_path
-from tests.tflite_models import random_values
+from tests.streams import litert_outputs, samples_for
 
 REAL_MODELS = "ic", "kws", "vww", "ad", "mww_okay_nabu"
 
@@ -38,24 +37,17 @@ def simulate(folder, inputs, outputs, *flags):
     return [path.read_bytes() for path in files[len(inputs) :]]
 
 
-def litert_stream(path, steps):
-    """Seeded samples, and LiteRT's output for each in turn."""
-    reference = Interpreter(str(path), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
-    reference.allocate_tensors()
-    [x], [y] = reference.get_input_details(), reference.get_output_details()
-    stream, wanted = random_values(np.random.default_rng(0), (steps, *x["shape"]), x["dtype"]), []
-    for sample in stream:
-        reference.set_tensor(x["index"], sample)
-        reference.invoke()
-        wanted.append(reference.get_tensor(y["index"]))
-    return np.concatenate(stream), np.concatenate(wanted)
+def litert_stream(path, steps=20):
+    """A stream's samples and LiteRT's outputs, each joined along the batch, as in a file."""
+    stream = samples_for(path, steps)
+    return np.concatenate(stream), np.concatenate(litert_outputs(path, stream))
 
 
 def real_case(name):
     """A real model's path, some samples, and LiteRT's outputs."""
     if name.startswith("mww"):
         path = shared_path("models", "field", f"{name}.tflite")
-        return path, *litert_stream(path, 12)
+        return path, *litert_stream(path)
     folder = shared_path("models", "mlperf-tiny")
     arrays = (np.load(folder / f"{name}_{part}.npy")[:2] for part in ("inputs", "expected"))
     return folder / f"{name}.tflite", *arrays

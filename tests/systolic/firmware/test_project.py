@@ -160,5 +160,15 @@ def test_real_models_give_litert_s_bits(name):
     systoflow("run", "m.sfp", "-i", "x.npy", "--backend", "fast", "-o", "y.npz")
     np.testing.assert_array_equal(*np.load("y.npz").values(), wanted, strict=True)
     if name.startswith("mww"):
-        [afresh] = simulate("c", [np.tile(samples[:1], (3, 1, 1))], 1, "--reset-state")
-        assert afresh == 3 * wanted[:1].tobytes()
+        alone = np.concatenate([streams.litert_outputs(path, [[sample]])[0] for sample in samples])
+        assert simulate("c", [samples], 1, "--reset-state") == [alone.tobytes()]
+        assert (alone != wanted).mean() > 0.75
+
+
+def test_the_wake_word_is_heard_only_through_a_long_memory():
+    """Or the tests on this stream could pass with a core that loses its state."""
+    path, samples, wanted = real_case("mww_okay_nabu")
+    assert wanted.max() == 255 and len(np.unique(wanted)) > 15
+    reset_at = 15
+    errors = streams.litert_outputs(path, samples[reset_at:, None])[:, 0] != wanted[reset_at:]
+    assert errors[5:30].all()
