@@ -9,11 +9,13 @@ from __future__ import annotations
 import contextvars
 import os
 import threading
+from collections import deque
 from collections.abc import Callable
 from queue import SimpleQueue
-from typing import Generic, TypeVar
+from typing import Generic, TypeAlias, TypeVar
 
 T = TypeVar("T")
+_Offer: TypeAlias = Callable[[], None]
 
 threads_per_op = contextvars.ContextVar("threads_per_op", default=0)
 """How many threads one op may use. 0 is as many as NumPy's BLAS would."""
@@ -57,24 +59,41 @@ class Job(Generic[T]):
 
 
 class _Pool:
-    """Threads that are started when first wanted, and sleep while there is nothing to do."""
+    """Threads that are started when first wanted, and sleep while there is nothing to do.
+
+    An offer wakes just one, the last to have worked. A shared queue would wake a second too, only
+    for it to take a core from the caller and go back to sleep.
+    """
 
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
-        self._offers: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._lock = threading.Lock()
+        self._offers: deque[_Offer] = deque()  # Those that found every thread busy.
+        self._sleepers: list[SimpleQueue[_Offer]] = []
         self._size = 0
 
-    def offer(self, work: Callable[[], None], helpers: int) -> None:
-        while self._size < helpers:
-            self._size += 1
-            threading.Thread(target=self._serve, name="systoflow", daemon=True).start()
-        self._offers.put(work)
+    def offer(self, work: _Offer, helpers: int) -> None:
+        with self._lock:
+            if self._sleepers:
+                self._sleepers.pop().put(work)
+            elif self._size < helpers:
+                self._size += 1
+                inbox = SimpleQueue[_Offer]()
+                inbox.put(work)
+                threading.Thread(None, self._serve, "systoflow", (inbox,), daemon=True).start()
+            else:
+                self._offers.append(work)
 
-    def _serve(self) -> None:
+    def _serve(self, inbox: SimpleQueue[_Offer]) -> None:
         while True:
-            self._offers.get()()
+            inbox.get()()
+            with self._lock:
+                if self._offers:
+                    inbox.put(self._offers.popleft())
+                else:
+                    self._sleepers.append(inbox)
 
 
 _pool = _Pool()

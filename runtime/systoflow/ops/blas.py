@@ -25,6 +25,7 @@ T = TypeVar("T")
 _BLAS_THREADS_FROM = 1 << 19  # MACs. OpenBLAS does a smaller product on the caller's thread.
 _WAKING = 1 << 21  # MACs that take about as long as waking a thread does.
 _LEAST_PART = 4 * _WAKING
+_BLOCK = 8  # BLAS takes rows and columns so many at a time, and is slower over the odd ones.
 
 
 def matmul(a: Array, b: Array, out: Array | None = None) -> Array:
@@ -53,14 +54,10 @@ def share_out(work: Callable[[slice], T], length: int, macs: int) -> list[T]:
         return [work(slice(0, length))]
     with _blas_on_one_thread as usual_threads:
         threads = threads_per_op.get() or usual_threads
-        count = min(threads, length, macs // _LEAST_PART)
-        if count <= 1:
-            return [work(slice(0, length))]
-        # The caller takes more than its share, so that it need not sleep until a late helper ends.
-        lead = min(length * _WAKING // macs, length - count)
-        ends = [lead + (length - lead) * index // count for index in range(1, count + 1)]
-        first, *others = map(slice, [0, *ends], ends)
-        token = threads_per_op.set(threads // count)  # For products within a part.
+        first, others = _parts(length, macs, threads)
+        if not others:
+            return [work(first)]
+        token = threads_per_op.set(threads // (1 + len(others)))  # For products within a part.
         try:
             # One helper to spare, since the caller may itself be one of them.
             jobs = [Job(functools.partial(work, part), threads) for part in others]
@@ -70,6 +67,19 @@ def share_out(work: Callable[[slice], T], length: int, macs: int) -> list[T]:
             return [own, *(job.result() for job in jobs)]
         finally:
             threads_per_op.reset(token)
+
+
+@functools.lru_cache(1024)
+def _parts(length: int, macs: int, threads: int) -> tuple[slice, list[slice]]:
+    """The caller's slice of `range(length)`, and those that it offers to others."""
+    count = max(1, min(threads, length, macs // _LEAST_PART))
+    # The caller takes more than its share, so that it need not sleep until a late helper ends.
+    lead = min(length * _WAKING // macs, length - count)
+    step = _BLOCK if length - lead >= 4 * _BLOCK * count else 1
+    cuts = [lead + (length - lead) * index // count for index in range(1, count)]
+    ends = [*(round(cut / step) * step for cut in cuts), length]
+    first, *others = map(slice, [0, *ends], ends)
+    return first, others
 
 
 class _ThreadCount(NamedTuple):
@@ -89,7 +99,7 @@ def _thread_counts() -> list[_ThreadCount]:
 
     counts = []
     for found in ThreadpoolController().select(internal_api="openblas").info():
-        library = ctypes.CDLL(found["filepath"])
+        library = ctypes.PyDLL(found["filepath"])  # Its calls are too short to give up the GIL for.
         for prefix, suffix in itertools.product(("", "scipy_"), ("", "64_", "_64")):
             names = [f"{prefix}openblas_{verb}_num_threads{suffix}" for verb in ("get", "set")]
             if found["threading_layer"] == "pthreads" and hasattr(library, names[0]):
