@@ -21,7 +21,6 @@ from systoflow.ops import shapes
 from systoflow.ops.activations import LOG_SOFTMAX, log_softmax, softmax, softplus
 from systoflow.ops.arithmetic import add, cast
 from systoflow.ops.broadcasting import unbroadcast
-from systoflow.ops.creation import one_hot
 from systoflow.ops.functions import stop_gradient
 from systoflow.ops.gathering import check_indices
 from systoflow.ops.rules import FLOATS, INTEGERS, either, element_type, replace_axis, static_integer
@@ -65,8 +64,9 @@ def _label_positions(logits: Array, labels: Array) -> Array:
     if not logits.ndim or logits.shape[:-1] != labels.shape:
         raise ValueError(_mismatch(logits, labels))
     classes = logits.shape[-1]
-    starts: Array = np.arange(labels.size).reshape(labels.shape) * classes
-    return np.asarray(starts + check_indices(labels, classes))
+    check_indices(labels, classes)
+    starts = np.arange(0, logits.size, classes or 1).reshape(labels.shape)
+    return np.asarray(np.add(starts, labels, dtype=np.intp, casting="unsafe"))
 
 
 def _sparse(logits: Array, labels: Array) -> Array:
@@ -77,9 +77,14 @@ def _sparse(logits: Array, labels: Array) -> Array:
 
 def _sparse_gradient(op: Operation, dy: Tensor) -> list[Tensor | None]:
     logits, labels = op.inputs
-    classes = logits.shape[-1] or shapes.shape(logits)[-1]
-    error = softmax(logits) - one_hot(labels, classes, dtype=logits.dtype)
-    return [shapes.expand_dims(dy, -1) * error, None]
+    return [shapes.expand_dims(dy, -1) * SUBTRACT_ONE_HOT(softmax(logits), labels), None]
+
+
+def _subtract_one_hot(scores: Array, labels: Array) -> Array:
+    """`scores`, less 1 at each row's class. It checks the labels even if the loss is not run."""
+    errors = scores.flatten()
+    errors[_label_positions(scores, labels)] -= 1
+    return errors.reshape(scores.shape)
 
 
 SOFTMAX_CROSS_ENTROPY = define_op(
@@ -90,6 +95,12 @@ SPARSE_SOFTMAX_CROSS_ENTROPY = define_op(
     infer=_sparse_spec,
     cpu=_sparse,
     gradient=_sparse_gradient,
+)
+SUBTRACT_ONE_HOT = define_op(
+    "SubtractOneHot",
+    infer=lambda scores, labels: Spec(scores.dtype, scores.shape),
+    cpu=_subtract_one_hot,
+    gradient=lambda op, dy: [dy, None],
 )
 
 

@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from systoflow.framework import Edge, GraphDef, Node, known_shape
+from systoflow.framework import Edge, GraphDef, Node, find_op, known_shape
 from systoflow.framework.rewrite import Rewriter, rewrite_on_cpus
 
 # These give a new, compact array. Any other may give a strided view, over which NumPy would sum
 # in another order than over the copy that a multiplication by one makes.
 _COMPACT = frozenset({"Add", "Sub", "Mul", "RealDiv", "Neg", "Exp", "Tanh", "Relu", "MatMul"})
+_MEASURES = ("Shape", "Size")
+_SPARSE_LOSS = "SparseSoftmaxCrossEntropyWithLogits"  # It has the shape of its last input.
 
 
 def simplify(graph: GraphDef) -> GraphDef:
@@ -56,6 +58,26 @@ def _double_negation(node: Node, new: Rewriter) -> Edge | None:
     return inner.inputs[0] if _can_stand_in(inner.inputs[0], new) else None
 
 
+def _measure_input(node: Node, new: Rewriter) -> Edge | None:
+    """Where a tensor is made only to be measured, measure an input of the same shape instead.
+
+    A training step needs the shape of its losses, for the mean's gradient, and not their values.
+    """
+    (edge,) = node.inputs
+    maker = new.producer(edge)
+    op = find_op(maker.op)
+    is_unary = op.elementwise and len(maker.inputs) == 1
+    if not (is_unary or maker.op == _SPARSE_LOSS) or op.stateful or maker.control:
+        return None
+    if any(reader.op not in _MEASURES for reader in new.source.consumers(edge)):
+        return None
+    if edge in new.source.results or not all(map(new.is_local, (edge, *maker.inputs))):
+        return None
+    *others, alike = maker.inputs
+    like = node._replace(control=tuple(other.node for other in others))  # They may have effects.
+    return new.add(find_op(node.op), alike, like=like, **node.attrs)
+
+
 def _can_stand_in(edge: Edge, new: Rewriter) -> bool:
     """Whether later nodes would get the same bits from `edge` as from a new copy of it."""
     spec = new.spec(edge)
@@ -69,4 +91,5 @@ _RULES = {
     "Reshape": _same_shape,
     **dict.fromkeys(("Add", "Sub", "Mul", "RealDiv"), _neutral_operand),
     **dict.fromkeys(("Neg", "LogicalNot"), _double_negation),
+    **dict.fromkeys(_MEASURES, _measure_input),
 }

@@ -72,3 +72,31 @@ def test_a_bias_and_relu_fuse_unless_the_product_has_another_reader(x):
     value, metadata = run(y, {x: ONES})
     assert value.tolist() == [[4, 0]] * 2 and ops_run(metadata) == ["MatMul", "FusedBias"]
     assert run([y, product], {x: ONES})[0][1].tolist() == [[3, 3]] * 2
+
+
+def test_a_tensor_that_is_only_measured_is_not_made():
+    x = tf.placeholder(tf.float32, [None])
+    y = tf.exp(x)
+    (shape, size), metadata = run([tf.shape(y), tf.size(y)], {x: [1, 2, 3]})
+    assert (shape.tolist(), size) == ([3], 3) and "Exp" not in ops_run(metadata)
+
+
+def test_measuring_the_losses_still_runs_what_makes_the_logits():
+    labels = tf.placeholder(tf.int32, [None])
+    logits = tf.placeholder_with_default(tf.zeros([2, 3]), [None, 3]) + tick()
+    losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=logits)
+    with session(toys=0) as sess:
+        assert sess.run(tf.size(losses), {labels: [0, 1]}) == 2
+        assert sess.run(tick()) == 2
+
+
+@pytest.mark.parametrize("batch", [None, 2])
+def test_a_training_step_checks_its_labels_though_it_skips_the_loss(batch):
+    labels, logits = tf.placeholder(tf.int32, [batch]), tf.placeholder(tf.float32, [batch, 3])
+    losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=logits)
+    (slope,) = tf.gradients(tf.reduce_mean(losses), logits)
+    value, metadata = run(slope, {logits: ONES, labels: [0, 2]})
+    np.testing.assert_allclose(value * 6, [[-2, 1, 1], [1, 1, -2]], rtol=1e-6)
+    assert losses.op.type not in ops_run(metadata)
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"index 3 is not in \[0, 3\)"):
+        run(slope, {logits: ONES, labels: [0, 3]})
