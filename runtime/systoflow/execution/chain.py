@@ -31,31 +31,39 @@ class Action(NamedTuple):
 class Chain:
     """Calling it with a frame and the values of `inputs` gives the values of `outputs`.
 
-    A value's slot is emptied or overwritten at its last use, so that its memory is freed.
+    `actions` has one for each node. A value's slot is emptied or overwritten at its last use, so
+    that its memory is freed.
     """
 
     def __init__(
         self,
         nodes: Sequence[Node],
+        actions: Sequence[Action],
         inputs: Sequence[Edge],
         outputs: Sequence[Edge],
-        actions: Mapping[str, Action],
     ) -> None:
-        slots = _Slots(nodes, inputs, outputs)
+        constants = {n.edge(): operand(n.attrs["value"]) for n in nodes if n.op == CONST.type}
+        slots = _Slots(inputs, constants)
+        self._outputs, _ = slots.read(outputs)
         self._instructions: list[_Instruction] = []
         self._nodes: list[Node] = []  # The node of each instruction.
         self._untimed: set[str] = set()
-        for node in nodes:
-            if node.op == CONST.type:
-                slots.hold(node.edge(), operand(node.attrs["value"]))
-            elif node.op != "NoOp":
-                if not (action := actions[node.name]).is_timed:
-                    self._untimed.add(node.name)
-                for instruction in _instructions(action, *slots.assign(node)):
-                    self._instructions.append(instruction)
+        for node, action in zip(reversed(nodes), reversed(actions), strict=True):
+            if node.op in (CONST.type, "NoOp"):
+                continue
+            if not action.is_timed:
+                self._untimed.add(node.name)
+            writes = slots.write(node)
+            reads, last_reads = slots.read(node.inputs)
+            for slot in last_reads:
+                if slot not in writes:
+                    self._instructions.append((_forget, slot, _NOWHERE, slot))
                     self._nodes.append(node)
+            self._instructions.append(_instruction(action, reads, writes))
+            self._nodes.append(node)
+        self._instructions.reverse()
+        self._nodes.reverse()
         self._initial = slots.initial
-        self._outputs = [slots.current[edge] for edge in outputs]
 
     def __call__(self, frame: Frame, inputs: Sequence[object]) -> list[Any]:
         """Run the kernels in order over one list of slots. An error is blamed on its node."""
@@ -84,54 +92,50 @@ class Chain:
 
 
 class _Slots:
-    """Gives each value a slot, which another may have once the last reader has run."""
+    """Gives each value a slot, which it holds from where it is made to where it is last read.
 
-    def __init__(
-        self, nodes: Sequence[Node], inputs: Sequence[Edge], outputs: Sequence[Edge]
-    ) -> None:
-        self.current = {edge: slot for slot, edge in enumerate(inputs, _FRAME + 1)}
-        self.initial: list[Any] = []  # The slots after the inputs; some hold constants.
-        self._first = _FRAME + 1 + len(inputs)
+    The nodes come last first, so the first read that is seen of a value is its last. Inputs and
+    constants keep their slots throughout, since others hold their memory anyway.
+    """
+
+    def __init__(self, inputs: Sequence[Edge], constants: Mapping[Edge, object]) -> None:
+        given = enumerate([*inputs, *constants], _FRAME + 1)
+        self._held: dict[tuple[str, int], int] = {edge: slot for slot, edge in given}
         self._free: list[int] = []
-        self._last_readers: dict[Edge, Node | None] = {e: n for n in nodes for e in n.inputs}
-        self._last_readers.update(dict.fromkeys(outputs))
+        self._first = _FRAME + 1 + len(inputs)
+        self.initial = list(constants.values())  # The slots after the inputs, as a call starts.
 
-    def hold(self, edge: Edge, constant: object) -> None:
-        self.current[edge] = self._new(constant)
-        self._last_readers[edge] = None
-
-    def assign(self, node: Node) -> tuple[list[int], list[int], list[int]]:
-        """The slots that a node reads, those that it writes, and those to empty after it."""
-        current, last_readers, free = self.current, self._last_readers, self._free
-        reads = [current[edge] for edge in node.inputs]
-        already_free = len(free)
-        for edge in node.inputs:
-            if last_readers[edge] is node and edge in current:
-                free.append(current.pop(edge))
-        writes = []
+    def write(self, node: Node) -> list[int]:
+        """The slots of a node's outputs. Values that are made before it may have them too."""
+        slots = []
         for port in range(len(node.outputs)):
-            if (edge := Edge(node.name, port)) in last_readers:
-                current[edge] = free.pop() if free else self._new(None)
-            writes.append(current.get(edge, _NOWHERE))
-        return reads, writes, free[already_free:]
+            slots.append(slot := self._held.pop((node.name, port), _NOWHERE))
+            if slot != _NOWHERE:
+                self._free.append(slot)
+        return slots
 
-    def _new(self, value: object) -> int:
-        self.initial.append(value)
+    def read(self, edges: Iterable[Edge]) -> tuple[list[int], list[int]]:
+        """The slots of these values, and those among them that nothing later reads."""
+        slots, last = [], []
+        for edge in edges:
+            if (slot := self._held.get(edge)) is None:
+                slot = self._held[edge] = self._free.pop() if self._free else self._new()
+                last.append(slot)
+            slots.append(slot)
+        return slots, last
+
+    def _new(self) -> int:
+        self.initial.append(None)
         return self._first + len(self.initial) - 1
 
 
-def _instructions(
-    action: Action, reads: list[int], writes: list[int], spent: list[int]
-) -> Iterator[_Instruction]:
+def _instruction(action: Action, reads: list[int], writes: list[int]) -> _Instruction:
     if action.takes_frame:
         reads = [_FRAME, *reads]
     if action.gives_sequence or not 1 <= len(reads) <= 2:
-        yield _of_any_arity(action, reads, writes), _NOWHERE, _NOWHERE, _NOWHERE
-    else:
-        second = reads[1] if len(reads) == 2 else _NOWHERE
-        yield action.kernel, reads[0], second, writes[0] if writes else _NOWHERE
-    for slot in spent:
-        yield _forget, slot, _NOWHERE, slot
+        return _of_any_arity(action, reads, writes), _NOWHERE, _NOWHERE, _NOWHERE
+    second = reads[1] if len(reads) == 2 else _NOWHERE
+    return action.kernel, reads[0], second, writes[0] if writes else _NOWHERE
 
 
 def _forget(value: object) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from operator import or_
@@ -24,8 +24,9 @@ class _Unit:
     """A node that waits; or all the others that lie behind the same set of waiting nodes."""
 
     behind: int  # A bit for each waiting node that this is, or depends on.
-    waits: bool = False
+    waiter: Waiter | None = None
     nodes: list[Node] = field(default_factory=list)
+    actions: list[Action] = field(default_factory=list)  # Of a chain's nodes.
     inputs: dict[Edge, None] = field(default_factory=dict)
     outputs: dict[Edge, None] = field(default_factory=dict)
     successors: dict[_Unit, None] = field(default_factory=dict)
@@ -34,7 +35,7 @@ class _Unit:
 
     def operands(self) -> Iterable[Edge]:
         """What `start` takes: a node may read one edge twice, but a chain takes each once."""
-        return self.nodes[0].inputs if self.waits else self.inputs
+        return self.nodes[0].inputs if self.waiter else self.inputs
 
 
 class Executor:
@@ -59,36 +60,37 @@ class Executor:
         self._results = graph.results
         given = set(graph.arguments)
         nodes = [node for node in graph.nodes.values() if node.name not in given]
-        actions: dict[str, Action] = {}
-        waiters: dict[str, Waiter] = {}
-        for node in nodes:
-            if isinstance(kernel := kernel_for(node), Action):
-                actions[node.name] = kernel
-            else:
-                waiters[node.name] = kernel
+        kernels = [kernel_for(node) for node in nodes]
+        actions = [kernel for kernel in kernels if isinstance(kernel, Action)]
         large = large_nodes(graph) if threads > 1 else {}
 
         def chain_of(
-            nodes: Sequence[Node], inputs: Iterable[Edge], outputs: Iterable[Edge]
+            nodes: Sequence[Node],
+            actions: Sequence[Action],
+            inputs: Iterable[Edge],
+            outputs: Iterable[Edge],
         ) -> Chain:
-            nodes, own = overlapped(nodes, actions, large, threads) if large else (nodes, actions)
-            return Chain(nodes, list(inputs), list(outputs), own)
+            if large:
+                nodes, actions = overlapped(nodes, actions, large, threads)
+            return Chain(nodes, actions, list(inputs), list(outputs))
 
         self.chain: Chain | None = None
         """The whole graph as one chain, if nothing in it waits."""
-        if not (waiters or (turns and large)):
-            self.chain = chain_of(nodes, self._arguments, graph.results)
+        if len(actions) == len(nodes) and not (turns and large):
+            self.chain = chain_of(nodes, actions, self._arguments, graph.results)
             return
-        self._units = _group(nodes, actions, graph.results)
+        self._units = _group(nodes, kernels, graph.results)
         for unit in self._units:
-            if unit.waits:
+            if unit.waiter:
                 (node,) = unit.nodes
-                unit.start = partial(_timed, waiters[node.name], node)
+                unit.start = partial(_timed, unit.waiter, node)
                 unit.outputs = dict.fromkeys(node.edges())
-            elif turns and any(node.name in large for node in unit.nodes):
-                unit.start = partial(_aside, chain_of(unit.nodes, unit.inputs, unit.outputs), turns)
+                continue
+            chain = chain_of(unit.nodes, unit.actions, unit.inputs, unit.outputs)
+            if turns and any(node.name in large for node in unit.nodes):
+                unit.start = partial(_aside, chain, turns)
             else:
-                unit.start = partial(_at_once, chain_of(unit.nodes, unit.inputs, unit.outputs))
+                unit.start = partial(_at_once, chain)
         self._reads = dict.fromkeys(graph.results, 1)
         for edge in (edge for unit in self._units for edge in unit.inputs):
             self._reads[edge] = self._reads.get(edge, 0) + 1
@@ -128,7 +130,9 @@ class Executor:
                 start(unit)
 
 
-def _group(nodes: Sequence[Node], actions: Container[str], results: Sequence[Edge]) -> list[_Unit]:
+def _group(
+    nodes: Sequence[Node], kernels: Sequence[Action | Waiter], results: Sequence[Edge]
+) -> list[_Unit]:
     """Divide nodes into units: each that waits by itself, and the rest in chains.
 
     Nodes share a chain if they depend on the same waiting nodes, which `behind` holds as a bit
@@ -137,13 +141,14 @@ def _group(nodes: Sequence[Node], actions: Container[str], results: Sequence[Edg
     unit_of: dict[str, _Unit] = {}
     chains: dict[int, _Unit] = {}
     waiters = 0
-    for node in nodes:
+    for node, kernel in zip(nodes, kernels, strict=True):
         earlier = [unit_of[name] for name in node.predecessors() if name in unit_of]
         behind = reduce(or_, (before.behind for before in earlier), 0)
-        if node.name in actions:
+        if isinstance(kernel, Action):
             unit = chains.get(behind) or chains.setdefault(behind, _Unit(behind))
+            unit.actions.append(kernel)
         else:
-            unit = _Unit(behind | 1 << waiters, waits=True)
+            unit = _Unit(behind | 1 << waiters, kernel)
             waiters += 1
         unit_of[node.name] = unit
         unit.nodes.append(node)

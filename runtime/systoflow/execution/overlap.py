@@ -77,12 +77,12 @@ def _guessed(shape: Shape) -> tuple[int, ...]:
 
 
 def overlapped(
-    nodes: Sequence[Node], actions: Mapping[str, Action], large: Mapping[str, Gauge], threads: int
-) -> tuple[Sequence[Node], Mapping[str, Action]]:
+    nodes: Sequence[Node], actions: Sequence[Action], large: Mapping[str, Gauge], threads: int
+) -> tuple[Sequence[Node], Sequence[Action]]:
     """The chain in its new order, in which at most `threads` large nodes are under way at once."""
     ready = _ReadyNodes(nodes, actions, large)
     ordered: list[Node] = []
-    changed: dict[str, Action] = {}
+    action_of = {node.name: action for node, action in zip(nodes, actions, strict=True)}
     while ready.small or ready.large:
         if ready.small:  # These cost little, and may make more large ones ready.
             group = [nodes[heapq.heappop(ready.small)]]
@@ -98,21 +98,23 @@ def overlapped(
             )
             ordered.append(start)
             collections.append(node._replace(inputs=(start.edge(),)))
-            action = actions[node.name]
+            action = action_of[node.name]
             begin = partial(_start, node, action.kernel, gauges, threads - 1)
-            changed[start.name] = Action(begin, takes_frame=True, is_timed=False)
-            changed[node.name] = action._replace(kernel=operator.call, is_timed=False)
+            action_of[start.name] = Action(begin, takes_frame=True, is_timed=False)
+            action_of[node.name] = action._replace(kernel=operator.call, is_timed=False)
         ordered += [own, *collections]
         for node in group:
             ready.finish(node)
-    return (ordered, {**actions, **changed}) if changed else (nodes, actions)
+    if len(ordered) == len(nodes):  # Nothing overlaps.
+        return nodes, actions
+    return ordered, [action_of[node.name] for node in ordered]
 
 
 class _ReadyNodes:
     """Heaps of the positions of the nodes that wait for nothing more."""
 
     def __init__(
-        self, nodes: Sequence[Node], actions: Mapping[str, Action], large: Container[str]
+        self, nodes: Sequence[Node], actions: Sequence[Action], large: Container[str]
     ) -> None:
         self.small: list[int] = []
         self.large: list[int] = []
@@ -122,7 +124,7 @@ class _ReadyNodes:
         last_effect = ""
         for position, node in enumerate(nodes):
             earlier = set(node.predecessors())
-            if actions[node.name].takes_frame:  # It has state, sends, or calls a subgraph.
+            if actions[position].takes_frame:  # It has state, sends, or calls a subgraph.
                 earlier.add(last_effect)
                 last_effect = node.name
             within = [name for name in earlier if name in self._successors]

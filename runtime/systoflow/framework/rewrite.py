@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from itertools import takewhile
 from typing import TypeAlias
 
 from systoflow.framework.basic_ops import NO_OP
@@ -47,7 +48,8 @@ class Rewriter:
 
     def __init__(self, source: GraphDef) -> None:
         self.source = source
-        self._nodes: dict[str, Node] = {}
+        self._nodes: Mapping[str, Node] = source.nodes  # Until a rule changes something.
+        self._new_nodes: dict[str, Node] | None = None
         self._current: Node  # The node on offer, from which new ones take their name and place.
         self._new_edges: dict[Edge, Edge] = {}
         self._old_edges: dict[Edge, list[Edge]] = {}
@@ -129,8 +131,16 @@ class Rewriter:
             outputs=op.output_specs([self.spec(edge) for edge in inputs], attrs),
             control=tuple(dict.fromkeys(like.control + self._current.control)),
         )
-        self._nodes[node.name] = node
+        self._keep(node)
         return node
+
+    def _keep(self, node: Node) -> None:
+        """Put a node in the new graph, which starts as all that came before the node on offer."""
+        if self._new_nodes is None:  # Most passes change nothing, and so copy nothing.
+            name = self._current.name
+            earlier = takewhile(lambda item: item[0] != name, self.source.nodes.items())
+            self._nodes = self._new_nodes = dict(earlier)
+        self._new_nodes[node.name] = node
 
     def add_constant(self, value: Array, layer: Layer | None = None) -> Edge:
         """Add a Const, whose type is that of the NumPy `value`."""
@@ -150,11 +160,11 @@ class Rewriter:
                 node = node if inputs == node.inputs else node._replace(inputs=inputs)
             self._current = node
             replacement = rule(node, self)
-            if replacement is None:
-                self._nodes[node.name] = node
-            else:
+            if replacement is not None:
                 changed = True
                 self._replace(node, [replacement] if isinstance(replacement, Edge) else replacement)
+            elif self._new_nodes is not None:
+                self._new_nodes[node.name] = node
         if not changed:
             return source
         results = tuple(new_edges.get(edge, edge) for edge in source.results)
@@ -166,4 +176,4 @@ class Rewriter:
             self._old_edges.setdefault(new, []).append(old)
         # What waited for the node now waits for its replacement. If nothing does, this is pruned.
         waits = tuple(dict.fromkeys([*(edge.node for edge in edges), *node.control]))
-        self._nodes[node.name] = Node(node.name, NO_OP.type, (), {}, (), waits, node.device)
+        self._keep(Node(node.name, NO_OP.type, (), {}, (), waits, node.device))

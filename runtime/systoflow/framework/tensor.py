@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from systoflow.framework.registry import OpDef
     from systoflow.framework.scope import Body, Scope
 
+_NO_ATTRS: Attrs = {}
 _NO_BODIES: Mapping[str, Body] = {}
 
 
@@ -141,7 +142,7 @@ class Operation:
         self.name = name
         self.definition = definition
         self.inputs = inputs
-        self.attrs = attrs
+        self.attrs = attrs or _NO_ATTRS  # Most ops have none, and an empty dict each adds up.
         self.body = scope.body  # The branch or loop that this is in.
         self.bodies = _NO_BODIES  # Those that this calls.
         self.layer = scope.layer

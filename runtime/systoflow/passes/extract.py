@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from operator import attrgetter
 
 from systoflow.framework import Edge, GraphDef, Node, Operation, Spec, Tensor
 from systoflow.framework.basic_ops import ARGUMENT, PLACEHOLDER
@@ -76,13 +75,13 @@ def redirected(node: Node, moved: dict[Edge, Edge]) -> Node:
 
 def _needed(roots: Iterable[Operation], given: Collection[Tensor]) -> list[Operation]:
     """`roots` and all that they wait for, short of the `given` tensors, in the order made."""
-    needed: set[Operation] = set()
+    needed: dict[int, Operation] = {}  # Near numbers lie near in a dict, which suits the cache.
     pending = list(roots)
     while pending:
-        if (op := pending.pop()) not in needed:
-            needed.add(op)
+        if (op := pending.pop()).id not in needed:
+            needed[op.id] = op
             for tensor in op.inputs:
                 if tensor not in given:
                     pending.append(tensor.op)
             pending += op.control_inputs
-    return sorted(needed, key=attrgetter("id"))
+    return [needed[number] for number in sorted(needed)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cache, partial
 
 from systoflow.framework import (
     CONST,
@@ -48,14 +49,14 @@ def requests_accelerator(node: Node) -> bool:
 
 
 def _fold(graph: GraphDef, shapes_only: bool) -> GraphDef:
-    effects = nodes_with_effects(graph)
+    effects = cache(partial(nodes_with_effects, graph))  # Not needed unless something folds.
 
     def rule(node: Node, new: Rewriter) -> list[Edge] | None:
         if not node.inputs or (values := _values(node, new, shapes_only)) is None:
             return None
         # The shape of a dequeued tensor may be known, but the dequeue must still happen.
         inputs = zip(graph.nodes[node.name].inputs, node.inputs, strict=True)
-        waits = [edge.node for old, edge in inputs if old.node in effects]
+        waits = [edge.node for old, edge in inputs if old.node in effects()]
         like = node._replace(control=(*node.control, *waits))
         return [new.add(CONST, like=like, value=value) for value in values]
 

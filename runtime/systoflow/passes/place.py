@@ -63,34 +63,43 @@ class _Placer:
                 self._constant.add(node.name)
 
     def place(self, graph: GraphDef, home: str) -> GraphDef:
-        """`graph` with its devices chosen. Arguments go to `home`, the device that calls it.
-
-        An op that only moves data follows its neighbours: see `_follow`.
-        """
-        chosen: dict[str, str] = {}
-        followers: list[_Follower] = []
-        for node in graph.nodes.values():
-            if node.op == "Argument":
-                chosen[node.name] = home
-            elif (group := node.colocation or node.name) in self._groups:
-                chosen[node.name] = self._group_device(group)
-            elif not self._has_accelerators:
-                chosen[node.name] = self._candidates(node.device, node).cpu
-            else:
-                near = _makers(node, graph, chosen)
-                chosen[node.name], beside = self._choose([(node, graph)], node.device, near)
-                if beside and not self._join_if_one(node, beside, near, chosen):
-                    followers.append((node, beside))
-        self._follow(followers, graph, chosen)
+        """`graph` with its devices chosen. Arguments go to `home`, the device that calls it."""
+        offered = self._by_offers(graph, home) if self._has_accelerators else {}
         nodes = {}
         for name, node in graph.nodes.items():
-            device = chosen[name]
+            device = (
+                offered.get(name)
+                or self._fixed(node, home)
+                or self._candidates(node.device, node).cpu
+            )
             if node.op in BOOKKEEPING and self._devices[device] is not None:
                 device = self._candidates(task_of(device), node).cpu
             if node.attrs:
                 node = map_subgraphs(node, partial(self.place, home=device))
             nodes[name] = node.on(device)
         return graph.with_nodes(nodes)
+
+    def _fixed(self, node: Node, home: str) -> str | None:
+        """The device of a node that has no choice of its own: an argument, or one of a group."""
+        if node.op == "Argument":
+            return home
+        group = node.colocation or node.name
+        return self._group_device(group) if group in self._groups else None
+
+    def _by_offers(self, graph: GraphDef, home: str) -> dict[str, str]:
+        """Each node's device, by what the accelerators offer. See `_follow` for data movement."""
+        chosen: dict[str, str] = {}
+        followers: list[_Follower] = []
+        for node in graph.nodes.values():
+            if device := self._fixed(node, home):
+                chosen[node.name] = device
+                continue
+            near = _makers(node, graph, chosen)
+            chosen[node.name], beside = self._choose([(node, graph)], node.device, near)
+            if beside and not self._join_if_one(node, beside, near, chosen):
+                followers.append((node, beside))
+        self._follow(followers, graph, chosen)
+        return chosen
 
     def _follow(self, followers: list[_Follower], graph: GraphDef, chosen: dict[str, str]) -> None:
         """Move the ops that only move data, and whose inputs no one accelerator makes.
