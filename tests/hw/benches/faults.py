@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from itertools import permutations
 
 import cocotb
 import numpy as np
@@ -84,7 +85,7 @@ cover = cover_points(
     "fault",
     "illegal noise read_error fetch_error write_error read_outside write_outside fetch_outside"
     " past_end_of_bus reset_with_reads_open reset_with_writes_open hard_reset locked"
-    " wild_busy wild_outside",
+    " wild_busy wild_outside leaves_queue cut_short missing_token",
 )
 cover_registers = cover_points("registers", "byte_enables refused stalled interrupt")
 
@@ -123,6 +124,42 @@ async def illegal_instructions_stop_the_core(dut):
         await system.write(Register.CONTROL, Control.RESET)
         cover("illegal")
     await recovers(system)
+
+
+@bench(20_000)
+async def code_cannot_run_past_either_end_of_its_queue(dut):
+    system, step = await System(dut).start(), isa.Set(register=1, value=1)
+    for queue in Queue:
+        whole = assemble({queue: [step]})
+        cut = replace(whole, bounds=[min(bound, whole.bounds[-1] - 4) for bound in whole.bounds])
+        jumps = [assemble({queue: [isa.Jump(offset=offset), step]}, DATA) for offset in (-4, 400)]
+        for program in cut, *jumps:
+            await system.load(program, BASE)
+            await stops_with(system, Fault.BAD_INSTRUCTION)
+            await resets(system)
+            cover("cut_short" if program is cut else "leaves_queue")
+    await recovers(system)
+
+
+@bench(40_000)
+async def each_queue_waits_for_as_many_tokens_as_it_takes_from_each_other(dut):
+    """Those of a third queue are no use to it, nor are those that an earlier program left."""
+    system = await System(dut).start()
+    for giver, taker in permutations(Queue, 2):
+        for given in 3, 1:
+            queues = {queue: [isa.Set(give=taker)] * 2 for queue in Queue}
+            queues[giver] = [isa.Set(give=~giver)] + [isa.Set(give=taker)] * (given - 1)
+            queues[taker] = [isa.Set(take=giver)] * 2
+            await system.load(assemble(queues), BASE)
+            if given > 1:
+                started = system.cycle
+                assert await system.finish() == SUCCESS
+                enough = system.cycle - started
+            else:
+                await ClockCycles(dut.clk, enough + 50)
+                assert await system.read(Register.STATUS) == Status.BUSY
+                await resets(system)
+                cover("missing_token")
 
 
 @bench(20_000)

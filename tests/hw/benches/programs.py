@@ -8,14 +8,14 @@ from systoflow_hw.registers import EVENTS, PAGE_BYTES, Fault, Register, Status
 from tests.hw.benches.cover import cover_points
 from tests.hw.benches.ports import ROUNDS, bench
 from tests.hw.benches.system import CHANNELS, CONFIG, System
-from tests.hw.programs import check_counters, random_program
+from tests.hw.programs import assemble, check_counters, random_program
 
 SUCCESS = (Status.DONE | Status.INTERRUPT, Fault.NONE)
 
 cover = cover_points(
     "program",
     "load store profile weights matrix vector table on_chip transpose split_sum high_address"
-    " bank_conflicts",
+    " bank_conflicts weights_held_up",
 )
 cover_tokens = cover_points("token", "from_load from_weights from_matrix from_vector from_store")
 
@@ -64,3 +64,28 @@ async def random_programs_match_the_model(dut, latency, stalls):
     system = await System(dut).start()
     system.latency, system.stalls = latency, stalls
     await run_random_program(system, steps=4 * ROUNDS)
+
+
+@bench(5_000)
+async def weights_wait_for_room_in_their_buffer(dut):
+    """The array starts only when it is full, and the token behind them waits for the last."""
+    system, full, cols = await System(dut).start(), CONFIG.weight_vectors, CONFIG.cols
+    text = f"""
+    .weights
+        weights counts=1,1,{full} strides=0,0,{cols} give=load
+        weights counts=1,1,{full} strides=0,0,{cols} address={full * cols}
+        set give=store
+    .load
+        load length=512 take=weights give=matrix
+    .matrix
+        matrix chunks={2 * full // CONFIG.rows} chunk_step=1 take=load
+    .vector
+        vector a.kind=sums counts=1,1,{cols} result.kind=int32 result.at=512 give=store
+    .store
+        store at=512 address={full * cols} length={4 * cols} take=weights|vector
+    """
+    program = assemble(text, system.rng.bytes(max(2 * full * cols, 512)))
+    await system.load(program, 0)
+    assert await system.finish() == SUCCESS
+    np.testing.assert_array_equal(system.dump(program), program.expected(CONFIG))
+    cover("weights_held_up", await system.read(Register.WEIGHTS_STALLED) > 512 // CONFIG.bus_bytes)
