@@ -2,10 +2,11 @@
 
     python -m tests.hw.mutation [COUNT [NUMBER...]]
 
-Every operator, constant and condition in the logic of the core or the SoC is a site. The sites are
-shuffled by `SEED` and taken in that order. All go into one copy of the source, each behind a
-switch, so a design is built once and a mutant costs only a run of its tests. A site whose value is
-Python's own, and no signal, does not count. NUMBERs pick single mutants.
+Every operator, constant and condition in the logic of the core or the SoC is a site, unless its
+value is Python's own, and no signal. The sites are shuffled by `SEED`. The sample is the first
+COUNT, and the first of each file that those leave out. All go into one copy of the source, each
+behind a switch, so a design is built once and a mutant costs only a run of its tests. NUMBERs pick
+single mutants of the sample.
 """
 
 import ast
@@ -16,6 +17,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -25,7 +27,6 @@ from systoflow_sim.cache import cache_folder, digest, fill_once
 
 SEED = 2026
 COUNT = 60
-SITES_PER_MUTANT = 3  # About half of the sites are Python's own.
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 SOURCE = ROOT / "hw" / "systoflow_hw"
@@ -38,6 +39,7 @@ _SMALL_CORES = "4x8 or 2x2 or queue_can or register_can or long_runs or bad_prog
 _QUICK = ("tests/hw/test_programs.py", "-k", f"not ({_SMALL_CORES} or long-)")
 _SLOW = (
     (f"{_BENCH}::test_core[faults]",),
+    (f"{_BENCH}::test_core[programs]",),
     ("tests/hw/test_programs.py", "-k", f"{_SMALL_CORES} or long-0"),
 )
 _BOARD = (*(f"tests/sim/board/test_{x}.py" for x in ("circuit", "timing")), "-m", "not acceptance")
@@ -77,7 +79,7 @@ print(*sorted(PLANTED))
 
 _USE_CHOOSER = {
     "flatten/__init__.py": "from ..switches import with_chooser\nflatten = with_chooser(flatten)\n",
-    "verilog.py": "from .flatten import flatten as convert\n",
+    "verilog.py": "from .flatten import flatten\nconvert = lambda *job: tidy(flatten(*job))\n",
 }
 
 SWAPS = {
@@ -173,18 +175,17 @@ def sites(node, *, in_function=False, is_read=False):
 
 
 class Planter(ast.NodeTransformer):
-    def __init__(self, numbered):
-        self._numbered = numbered
+    def __init__(self, mutants):
+        self._faults = defaultdict(list)
+        for number, mutant in mutants.items():
+            self._faults[mutant.node].append((number, mutant.replacement))
 
     def visit(self, node):
         planted = self.generic_visit(node)
-        for number, mutant in self._numbered:
-            if mutant.node is node:
-                text = (
-                    f"switch({number}, 0, lambda: {mutant.replacement}, is_value={is_number(node)})"
-                )
-                call = ast.parse(text, mode="eval").body
-                call.args[1], planted = planted, call
+        for number, replacement in self._faults[node]:
+            text = f"switch({number}, 0, lambda: {replacement}, is_value={is_number(node)})"
+            call = ast.parse(text, mode="eval").body
+            call.args[1], planted = planted, call
         return planted
 
 
@@ -196,14 +197,14 @@ def all_mutants(trees=None):
     return dict(enumerate(mutants, 1))
 
 
-@cache
-def planted_copy(count):
-    """A folder with a copy of the hardware's package, and the numbers of its faults."""
+def planted_copy(numbers):
+    """A folder with a copy of the hardware's package, and those of these faults that it has."""
 
     def fill(folder):
         package = shutil.copytree(SOURCE, folder / SOURCE.name)
         trees = {file: ast.parse(file.read_bytes()) for file in FILES}
-        planter = Planter(list(all_mutants(trees).items())[: SITES_PER_MUTANT * count])
+        mutants = all_mutants(trees)
+        planter = Planter({number: mutants[number] for number in numbers})
         for file, tree in trees.items():
             text = "from systoflow_hw.switches import switch\n" + ast.unparse(planter.visit(tree))
             (package / file.relative_to(SOURCE)).write_text(text)
@@ -216,15 +217,24 @@ def planted_copy(count):
         (folder / "planted").write_text(found.stdout)
 
     inputs = [*sorted(SOURCE.rglob("*.py")), HERE / "switches.py", Path(__file__)]
-    key = digest(str(count), *(path.read_bytes() for path in inputs))
+    key = digest(str([*numbers]), *(path.read_bytes() for path in inputs))
     folder = fill_once(cache_folder() / "mutants" / key, fill)
-    return folder, [int(number) for number in (folder / "planted").read_text().split()][:count]
+    return folder, [int(number) for number in (folder / "planted").read_text().split()]
+
+
+def sample(count):
+    """The numbers of the first `count` faults in the logic, and of each file's first."""
+    mutants = all_mutants()
+    _, numbers = planted_copy(mutants)
+    firsts = {mutants[number].file: number for number in reversed(numbers)}
+    return sorted({*numbers[:count], *firsts.values()})
 
 
 def python(folder, number, *arguments):
     settings = {
         "PYTHONPATH": str(folder),
         "MUTANT": str(number),
+        "COLUMNS": "200",  # Room for pytest to give each failure's reason.
         "OPENBLAS_NUM_THREADS": "1",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
     }
@@ -235,19 +245,19 @@ def python(folder, number, *arguments):
 
 
 def failure(folder, number, tests):
-    """The name of the first of `tests` that objects to this fault; empty if none does."""
+    """The first of `tests` that objects to this fault, and its reason; empty if none does."""
     options = ("-xq", "--tb=line", "-m", "", "-p", "no:cacheprovider")
     done = python(folder, number, "-m", "pytest", *options, *tests)
     unbuilt = "Command failed" in done.stdout and "GPI: VPI support" not in done.stdout
     if done.returncode not in (0, 1) or unbuilt or _NO_VERDICT.search(done.stdout):
         raise RuntimeError(f"the tests did not run:\n{done.stdout}{done.stderr}")
-    return "".join(re.findall(r"^(?:FAILED|ERROR) \S+::(\S+)", done.stdout, re.MULTILINE))
+    return "".join(re.findall(r"^(?:FAILED|ERROR) \S+::(.+)", done.stdout, re.MULTILINE))
 
 
 @cache
 def check_without_faults(folder, tests):
     if name := failure(folder, 0, tests):
-        raise RuntimeError(f"{name} fails with no fault switched on")
+        raise RuntimeError(f"with no fault switched on: {name}")
 
 
 def trial(folder, number, mutant):
@@ -261,9 +271,10 @@ def trial(folder, number, mutant):
 
 def run(count=COUNT, jobs=2, numbers=()):
     """The number of mutants caught, and those that survived."""
-    (folder, planted), mutants, survivors = planted_copy(count), all_mutants(), []
-    assert len(planted) == count
-    numbers = numbers or planted
+    chosen, mutants, survivors = sample(count), all_mutants(), []
+    folder, planted = planted_copy(chosen)
+    assert planted == chosen and set(numbers) <= set(chosen), f"the sample is {chosen}"
+    numbers = numbers or chosen
     with ThreadPoolExecutor(jobs) as pool:
         verdicts = pool.map(lambda number: trial(folder, number, mutants[number]), numbers)
         for number, name in zip(numbers, verdicts, strict=True):
