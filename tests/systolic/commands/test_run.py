@@ -2,12 +2,15 @@
 
 import json
 import os
+import sys
+import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from systoflow.cli import Runner
 from tests.cli import systoflow
 from tests.configs import SMALLEST
 from tests.onnx_models import Net, save
@@ -129,6 +132,25 @@ def test_jobs_give_the_same_outputs_and_figures(small):
     alone, spread = run()[1], run("--jobs", 2)[1]
     assert np.array_equal(np.load("y.npz")["scores"], small)
     assert alone | {"simulation_seconds": 0} == spread | {"simulation_seconds": 0}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+@pytest.mark.parametrize(("flags", "count"), [((), 3), (("--jobs", 1), 1)])
+def test_samples_go_to_all_the_cores_unless_told_otherwise(small, monkeypatch, flags, count):
+    session = Runner.session
+
+    def noted(runner):
+        Path(f"{os.getpid()}.opened").touch()
+        for _ in range(600):  # Waits for the others, lest one process take every sample.
+            if len(list(Path().glob("*.opened"))) < count:
+                time.sleep(0.1)
+        return session(runner)
+
+    monkeypatch.setattr(Runner, "session", noted)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2})
+    run(*flags, backend="rtl")
+    assert len(list(Path().glob("*.opened"))) == count
+    assert np.array_equal(np.load("y.npz")["scores"], small)
 
 
 def test_a_scheduler_s_workers_give_the_same_and_see_a_model_change(small):
