@@ -28,3 +28,15 @@ def test_an_area_under_logits_is_refused():
 def test_a_misspelt_argument_is_refused():
     with pytest.raises(TypeError, match="'weight'"):
         tf.metrics.mean([1.0], weight=[2.0])
+
+
+def test_the_step_that_finds_the_end_of_the_input_counts_nothing():
+    queue = tf.FIFOQueue(1, tf.float32, [[]])
+    value, add = tf.metrics.mean(queue.dequeue())
+    with tf.Session() as session:
+        session.run([tf.local_variables_initializer(), queue.enqueue(6.0)])
+        session.run(queue.close())
+        session.run(add)
+        with pytest.raises(tf.errors.OutOfRangeError):
+            session.run(add)
+        assert session.run(value) == 6

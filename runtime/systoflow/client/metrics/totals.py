@@ -13,6 +13,7 @@ from systoflow.framework import (
     GraphKeys,
     Tensor,
     TensorInput,
+    control_dependencies,
     convert_to_tensor,
     dtypes,
     executing_eagerly,
@@ -50,7 +51,9 @@ def running(
 ) -> Metric:
     """A metric that keeps a total of each increment, and gives `formula(*totals)`."""
     totals = [_total(name, increment) for name, increment in increments.items()]
-    added = map(ops.assign_add, totals, increments.values())
+    # A count can follow from a shape alone, and must not grow in a step whose input has ended.
+    with control_dependencies(list(increments.values())):
+        added = list(map(ops.assign_add, totals, increments.values()))
     value = identity(formula(*totals), "value")
     update = identity((update_formula or formula)(*added), "update_op")
     value.graph.add_to_collections(options.get("metrics_collections") or (), value)
