@@ -245,7 +245,7 @@ class FileWriter:
         self.add_summary(_serialised(scalars), global_step)
 
     def add_session_start(self, global_step: int) -> None:
-        """Tell TensorBoard to forget what an earlier run wrote beyond this step."""
+        """Tell TensorBoard to forget what an earlier run wrote from this step on."""
         self._log.add(session_log={"status": "START"}, step=global_step)
 
     def add_graph(self, graph: Graph | GraphDef, global_step: int | None = None) -> None:

@@ -141,15 +141,18 @@ class _WritingHook(SessionRunHook):
             self._writer.flush()
 
     def _start(self, session: Session) -> int:
-        """Give the step that training starts from, beyond which TensorBoard forgets older runs."""
+        """Give the step that training starts from, after which TensorBoard forgets older runs."""
         step = current_step(session)
         if self._writer:
-            self._writer.add_session_start(step)
+            self._writer.add_session_start(step + 1)
         return step
 
 
 class SummarySaverHook(_WritingHook):
-    """Fetches `summary_op` with a run every `save_steps` or `save_secs`, and writes it."""
+    """Fetches `summary_op` with a run every `save_steps` or `save_secs`, and writes it.
+
+    A summary has the global step as its run left it, so the first is that of step 1.
+    """
 
     def __init__(
         self,
@@ -175,13 +178,13 @@ class SummarySaverHook(_WritingHook):
         self._schedule.last = None
 
     def before_run(self, run_context: SessionRunContext) -> SessionRunArgs | None:
-        return SessionRunArgs(self._summaries) if self._schedule.is_due(self._step) else None
+        return SessionRunArgs(self._summaries) if self._schedule.is_due(self._step + 1) else None
 
     def after_run(self, run_context: SessionRunContext, run_values: SessionRunValues) -> None:
+        self._step = step_after(run_context)
         if self._writer and run_values.results:
             self._writer.add_summary(b"".join(run_values.results), self._step)
             self._schedule.mark(self._step)
-        self._step = step_after(run_context)
 
 
 class StepCounterHook(_WritingHook):

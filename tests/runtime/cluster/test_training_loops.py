@@ -32,7 +32,7 @@ def scalars(folder):
 
 
 def starts(folder):
-    """The steps beyond which TensorBoard is told to forget an earlier run."""
+    """The steps from which TensorBoard is told to forget an earlier run."""
     written = [event for path in folder.glob("events.*") for event in events(path)]
     return {event.step for event in written if event.session_log.status == SessionLog.START}
 
@@ -132,8 +132,8 @@ def test_the_chief_writes_scalars_for_tensorboard(tmp_path):
         for value in range(10, 15):
             session.run(bump, {x: value})
     written = scalars(tmp_path)
-    assert written["model/half"] == [(0, 5), (2, 6), (4, 7)]
-    assert written["whole_part"] == [(0, 10), (2, 12), (4, 14)]
+    assert written["model/half"] == [(1, 5), (3, 6), (5, 7)]
+    assert written["whole_part"] == [(1, 10), (3, 12), (5, 14)]
     assert [step for step, rate in written["global_step/sec"] if rate > 0] == [2, 4]
 
 
@@ -141,7 +141,7 @@ def test_the_chief_writes_scalars_for_tensorboard(tmp_path):
 def test_a_resumed_run_tells_tensorboard_where_it_starts(tmp_path, unwanted):
     for last_step in (3, 5):
         count_to(last_step, tmp_path, **{unwanted: None})
-    assert starts(tmp_path) == {0, 3}
+    assert starts(tmp_path) == {1, 4}
 
 
 def test_both_loops_leave_their_graph_and_events_under_a_url(tmp_path):
