@@ -87,8 +87,24 @@ def test_a_trained_network_becomes_one_program_here_and_through_onnx(session, tm
     ops = [node.op_type for node in file.graph.node]
     assert (ops.count("Transpose"), ops.count("Mul"), ops.count("Add")) == (2, 1, 1)
     stored = [numpy_helper.to_array(each) for each in file.graph.initializer]
-    assert {each.dtype.name for each in stored if each.ndim > 1} == {"int8"}
+    assert {each.dtype.name for each in stored if each.ndim > 1} == {"uint8"}
     assert sum(each.dtype == np.int32 and each.any() for each in stored) == 5
+
+
+@pytest.mark.parametrize("layers", ["dense", "convolution", "shared"])
+def test_onnxruntime_s_default_kernels_do_not_saturate(session, tmp_path, layers):
+    x = tf.placeholder(tf.float32, [None, 8, 8, 3], "image")
+    ones = {"kernel_initializer": tf.ones_initializer()}  # Every weight is 127.
+    layer = (
+        tf.layers.Conv2D(3, 3, **ones) if layers == "convolution" else tf.layers.Dense(8, **ones)
+    )
+    y = layer(x if layers == "convolution" else tf.reshape(x, [-1, 8]))
+    y = layer(y) if layers == "shared" else y
+    session.run(tf.global_variables_initializer())
+    model = tf.quantize_model(session, IMAGES, inputs=x, outputs=y)
+    exported(model, tmp_path)
+    [got] = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"image": IMAGES})
+    assert error(got, on_array(model, IMAGES)[0]) < 0.01
 
 
 def test_a_float_export_gives_the_sessions_answers(session, tmp_path):

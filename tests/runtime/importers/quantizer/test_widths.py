@@ -1,5 +1,7 @@
 """Small seeded models in the shapes that a plain int8 recipe ruins."""
 
+from collections import Counter
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -102,7 +104,8 @@ def test_a_residual_stream_with_outliers_gets_16_bits_and_matmuls_keep_8(tmp_pat
     ]
     assert len(products) == 17 and all("SYSTOLIC" in x.device for x in products)
     large = [each for each in file.graph.initializer if np.prod(each.dims) >= WIDTH**2]
-    assert len(large) == 14 and {each.data_type for each in large} == {onnx.TensorProto.INT8}
+    kinds = Counter(each.data_type for each in large)
+    assert kinds == {onnx.TensorProto.UINT8: 13, onnx.TensorProto.INT8: 1}  # Weights, and a table.
     assert not any(node.startswith(("cast", "sub", "pow", "reducemean", "sqrt")) for node in types)
 
 

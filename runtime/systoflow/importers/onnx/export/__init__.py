@@ -43,7 +43,7 @@ def to_onnx(model: Model) -> onnx.ModelProto:
                     _translate(node, writer)
     # A file that came quantised may have scales by axis with no attribute to show it.
     converts_already = any("uantizeLinear" in each.proto.op_type for each in originals.values())
-    nodes, initializers = writer.finish(whole_units=not converts_already)
+    nodes, initializers = writer.finish(adapted=not converts_already)
     if (size := sum(len(each.raw_data) for each in initializers)) > _MOST_BYTES:
         raise ModelError(f"the weights take {size:,} bytes, and one ONNX file holds 2 GiB")
     inputs, outputs = (

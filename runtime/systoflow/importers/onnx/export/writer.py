@@ -19,6 +19,7 @@ from onnx import helper, numpy_helper
 from systoflow.framework import Array, Edge, GraphDef, Node, dtypes
 from systoflow.framework.names import NameTable
 from systoflow.importers.onnx.export.units import with_whole_units
+from systoflow.importers.onnx.export.unsigned import use_unsigned_weights
 from systoflow.quant.conversions import DEQUANTIZE
 from systoflow.quant.lowering.editor import Editor, inverse
 
@@ -183,8 +184,13 @@ class Writer:
         parameters, attrs = self.parameters(node, order)
         return self.add("DequantizeLinear", self.read(node.inputs[0], order), *parameters, **attrs)
 
-    def finish(self, whole_units: bool) -> tuple[list[onnx.NodeProto], list[onnx.TensorProto]]:
-        """The nodes and the constants that the outputs need. See `units` for `whole_units`."""
+    def finish(self, adapted: bool) -> tuple[list[onnx.NodeProto], list[onnx.TensorProto]]:
+        """The nodes and the constants that the outputs need.
+
+        If `adapted`, they are put in the form that suits onnxruntime: see `units` and `unsigned`.
+        """
+        if adapted:
+            use_unsigned_weights(self._nodes, self._constants, self._names.unique)
         made = {name for node in self._nodes for name in node.output}
         renamed: dict[str, str] = {}
         for name, edge in zip(self._outputs, self.graph.results, strict=True):
@@ -201,7 +207,7 @@ class Writer:
                 needed.update(filter(None, node.input))
                 nodes.append(node)
         nodes.reverse()
-        if whole_units:
+        if adapted:
             nodes = with_whole_units(nodes, self._outputs, self._names.unique)
         _name(nodes, self._constants)
         constants = (item for item in self._constants.items() if item[0] in needed)
