@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+import systoflow
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -53,3 +55,9 @@ def test_the_readme_lists_every_page():
     linked = set(re.findall(r"\((docs/[\w/-]+\.md)", (ROOT / "README.md").read_text()))
     pages = {page.relative_to(ROOT).as_posix() for page in ROOT.glob("docs/**/*.md")}
     assert linked == pages - {"docs/index.md"}
+
+
+def test_the_changelog_starts_with_this_version():
+    # pip skips a wheel or a git URL that has the installed version, so each release needs its own.
+    versions = re.findall(r"^## (.*)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)
+    assert versions[0] == systoflow.__version__

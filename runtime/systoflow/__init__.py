@@ -6,7 +6,7 @@ Names are imported when first used, so that importing the package itself costs n
 import importlib.util
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each of these modules lists its share of the public names in `__all__`. Lightest first.
 _AREAS = ("api", "quant.api", "importers.api", "train.data.api")
