@@ -22,8 +22,8 @@ def show_findings(findings: Iterable[Finding]) -> None:
     has_problem = False
     for state, subject, detail, fix in findings:
         has_problem |= state == "problem"
-        say(f"{state:<8}{subject:<16}{detail}")
+        say(f"{state:<8}{subject:<17} {detail}")
         if fix:
-            say(f"{'':<24}{fix}")
+            say(f"{'':<26}{fix}")
     if has_problem:
         raise click.exceptions.Exit(1)

@@ -32,7 +32,7 @@ from systoflow_systolic.commands.synth_area import report_area
 from systoflow_systolic.firmware.folder import files_to_write, write_project
 
 
-@click.command(cls=InputCommand)
+@click.command(cls=InputCommand, short_help="Build a bitstream, or find a core's area.")
 @board_option("The board to build for.", required=False)
 @click.option(
     "--output",

@@ -21,6 +21,7 @@ def test_help_loads_every_command_and_no_heavy_library():
     imported = {line.split("|")[-1].strip().split(".")[0] for line in result.stderr.splitlines()}
     assert "click" in imported and not imported & HEAVY
     assert "  run " in result.stdout and "Could not be loaded" not in result.stdout
+    assert "..." not in result.stdout.partition("Commands:")[2], "give it a short_help"
 
 
 @click.command()

@@ -9,7 +9,8 @@ def test_says_how_to_mend_what_is_missing(tmp_path, monkeypatch):
     monkeypatch.delenv("SYSTOFLOW_NO_DOWNLOAD", raising=False)
     text = systoflow("doctor").stdout
     assert "the first RTL run installs it" in text and "apt install openfpgaloader" in text
-    assert all(f"{extra} extra" in text for extra in ("fpga", "cluster", "generate", "cloud"))
+    extras = "fpga", "cluster", "generate", "cloud", "standalone", "litex"
+    assert all(f" {extra} extra " in text for extra in extras)
     assert not any(tmp_path.iterdir())
 
     monkeypatch.setenv("SYSTOFLOW_NO_DOWNLOAD", "1")
