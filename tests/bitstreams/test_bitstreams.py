@@ -2,14 +2,17 @@
 
 import json
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
 from systoflow.cli import main
 from systoflow_hw.bitstream.contents import Contents, identify
-from systoflow_hw.boards import all_boards
+from systoflow_hw.boards import all_boards, load_board
 from systoflow_hw.soc.board import LANE_MULTIPLIERS
-from tests.tflite_models import small_network
+from systoflow_sim.standalone import StandaloneCircuit
+from tests.systolic.firmware.projects import printed
+from tests.tflite_models import random_values, run_litert, small_network
 
 pytestmark = pytest.mark.bitstreams
 
@@ -34,16 +37,22 @@ def test_the_board_builds_and_meets_its_clock(board, tmp_path):
     assert pull_ups == 1 + len(board.held_high)
 
 
-def test_the_standalone_85f_builds_and_meets_its_clock(tmp_path):
+def test_the_standalone_85f_meets_its_clock_and_its_image_boots(tmp_path):
     model = small_network().save(tmp_path / "small.tflite")
     result = synth("ulx3s-85f", tmp_path, "--standalone", str(model))
     print(result.output)
     assert result.exit_code == 0
     report = json.loads((tmp_path / "report.json").read_text())
-    assert report["fmax_mhz"] >= report["clock_mhz"] and report["pes"] == 128
+    assert report["fmax_mhz"] >= report["clock_mhz"] and report["pes"] == 256
     image = (tmp_path / "flash.bin").read_bytes()
     assert image.startswith((tmp_path / "top.bit").read_bytes())
     assert image.endswith((tmp_path / "firmware" / "firmware.bin").read_bytes())
+
+    circuit = StandaloneCircuit(load_board("ulx3s-85f").as_standalone(), image, true_baud=True)
+    assert b"small: ready" in b"".join(circuit.run())
+    sample = random_values(np.random.default_rng(0), (1, 8, 8, 3))
+    outputs, _ = printed(b"".join(circuit.run(sample.tobytes())).decode())
+    np.testing.assert_array_equal(outputs, run_litert(model, sample)[0])
 
 
 @pytest.mark.parametrize(

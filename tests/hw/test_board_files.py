@@ -53,6 +53,13 @@ def test_the_ulx3s_s_flash_is_reached_through_its_own_pins_and_the_fpga_s_clock(
     assert re.search(r"wire width 1 inout \d+ +\\spi_flash_0__copi__io", files["top.il"])
 
 
+def test_a_standalone_system_has_the_board_s_core_at_a_clock_that_its_processor_meets(tmp_path):
+    slow = variant(tmp_path, ("clock_mhz = 75", "clock_mhz = 50"))
+    for board, clock_mhz in (load_board("icesugar-pro"), 62.5), (slow, 50):
+        alone = board.as_standalone()
+        assert (alone.config, alone.clock_mhz) == (board.config, clock_mhz)
+
+
 def test_a_file_of_version_1_wires_a_ulx3s_as_its_own_module_does():
     board = load_board(Path(__file__).parents[1] / "fixtures" / "board_v1.toml")
     assert (board.user_slot, board.multipliers, board.config.pes) == (0x200000, 72, 64)

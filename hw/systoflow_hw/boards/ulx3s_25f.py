@@ -12,5 +12,4 @@ BOARD = dataclasses.replace(
     config=PRESETS["ulx3s-25f"],
     clock_mhz=100,
     multipliers=28,
-    standalone_config=None,
 )

@@ -1,7 +1,5 @@
 """Radiona's ULX3S with the LFE5U-85F, in any revision of its PCB."""
 
-import dataclasses
-
 from systoflow_hw.boards import Board, SdramChip
 from systoflow_hw.config import PRESETS
 
@@ -18,6 +16,4 @@ BOARD = Board(
     # and F1 ("en") from v3.1.6. Neither may be driven: on the other PCBs, something else does.
     held_high=("esp32.gpio0", "esp32.en"),
     user_slot=0x200000,
-    standalone_config=dataclasses.replace(PRESETS["ulx3s-85f"], cols=8),
-    standalone_clock_mhz=62.5,
 )

@@ -10,6 +10,7 @@ from systoflow_hw.soc.sdram_chip import WORD_BYTES, SdramChip
 
 LANE_MULTIPLIERS = 7  # Hard multipliers in a lane of the vector engine.
 _MOST_MHZ = 112.5  # At the PLL's next step, the SDRAM's data would reach the pads too late.
+_PROCESSOR_MHZ = 62.5  # What VexRiscv meets at speed grade 6, beside a core that fills the die.
 _BAUD_TOLERANCE = 0.02  # Our share of the 5% by which a UART's two ends may differ.
 
 
@@ -38,10 +39,6 @@ class Board:
     """Pins to pull up, each as "resource" or "resource.signal". They are never driven."""
     user_slot: int | None = None
     """The address in the flash memory at which a bootloader, if there is one, starts a design."""
-    standalone_config: Config | None = None
-    """The core beside the standalone system's processor, if `config` leaves no room for one."""
-    standalone_clock_mhz: float | None = None
-    """That system's clock, if its processor is too slow for `clock_mhz`."""
     own_multiplier: OwnMultiplier | None = None
     """To build into the array, in place of the exact ones."""
     file_text: str = field(default="", repr=False, compare=False)
@@ -69,9 +66,8 @@ class Board:
             )
 
     def as_standalone(self) -> "Board":
-        """The board with the core and the clock of its standalone system."""
-        config = self.standalone_config or self.config
-        return replace(self, config=config, clock_mhz=self.standalone_clock_mhz or self.clock_mhz)
+        """The board at a clock that its standalone system's processor can meet."""
+        return replace(self, clock_mhz=min(self.clock_mhz, _PROCESSOR_MHZ))
 
     @property
     def hard_rows(self) -> int:
