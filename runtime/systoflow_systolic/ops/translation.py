@@ -109,7 +109,13 @@ class Translation:
         self._builder.layer = node.name
         self._builder.macs[node.name] = count_macs(node, self._graph)
         made = op.lower(self._builder, node, *map(self._tensor, node.inputs))
-        for edge, tensor in zip(edges, [made] if isinstance(made, Tensor) else made, strict=True):
+        results = list(made) if isinstance(made, Sequence) else [made]
+        if len(results) != len(edges) or not all(isinstance(x, Tensor) for x in results):
+            raise TypeError(
+                f"the device op for {node.describe()} must give a tensor for each output, got "
+                f"{type(made).__name__}. The array's sums become one through `vector`"
+            )
+        for edge, tensor in zip(edges, results, strict=True):
             promised = output_dtype(node, edge.port), shape_of(self._graph, edge)
             if (tensor.dtype, tensor.shape) != promised:
                 raise TypeError(
