@@ -69,6 +69,7 @@ class SparseTensor:
         return SparseTensorValue(self.indices, self.values, self.dense_shape)
 
     def _map_values(self, change: Callable[[Tensor], Tensor]) -> SparseTensor:
+        """The same positions, with other values. `cast` uses it."""
         return SparseTensor(self.indices, change(self.values), self.dense_shape)
 
     def eval(
@@ -119,7 +120,10 @@ def sparse_to_dense(
     validate_indices: bool = True,
     name: str | None = None,
 ) -> Tensor:
-    """A tensor of `default_value`, with `sparse_values` (or one for all) at `sparse_indices`."""
+    """A tensor of `default_value`, with `sparse_values` (or one for all) at `sparse_indices`.
+
+    Indices may come in any order, and are checked whatever `validate_indices` says.
+    """
     with name_scope(name, "SparseToDense", [sparse_indices, output_shape, sparse_values]) as scope:
         shape = cast(output_shape, dtypes.int64)
         indices = shapes.reshape(cast(sparse_indices, dtypes.int64), [-1, shapes.size(shape)])

@@ -53,6 +53,7 @@ class FusedRun:
         return [values[edge] for edge in self._graph.results]
 
     def _run_alone(self, node: Node, inputs: Sequence[Array], step: Step) -> Sequence[Array]:
+        """Run a compiled model, or a float op, whose integer products are its own programs."""
         array = self._accelerator
         if node.op in precompiled.OPS:
             return precompiled.run(node, inputs, array, step)
@@ -64,6 +65,7 @@ class FusedRun:
                 sources, exact_ones = {MAIN: source()}, array.options.exact_ones
                 return compile_sources(sources, array.config, array.memory, exact_ones=exact_ones)
 
+            # Every section of such a program is reported as this node's.
             return array.run(step, key, make, operands, defaultdict(lambda: node))
 
         return [floats.run(node, inputs, array.options.slices, on_array)]
@@ -103,6 +105,7 @@ def split_into_segments(graph: GraphDef) -> list[IntegerSegment | Node]:
     """
     levels = _levels(graph)
     by_level = defaultdict(list)
+    # A tensor leaves its program if the caller wants it, or a node of another level does.
     wanted = {viewed(graph, edge) for edge in graph.results}
     for name, level in levels.items():
         by_level[level].append(graph.nodes[name])
@@ -118,6 +121,7 @@ def split_into_segments(graph: GraphDef) -> list[IntegerSegment | Node]:
 
 
 def _is_fused(node: Node) -> bool:
+    """Whether the node is a device op, which can share a program with others."""
     return not is_view(node) and find_device_op(node.op) is not None
 
 
@@ -127,6 +131,7 @@ def _levels(graph: GraphDef) -> dict[str, int]:
     for node in graph.nodes.values():
         if _is_fused(node) or node.op in (*floats.KERNELS, *precompiled.OPS):
             earlier = [*(viewed(graph, edge).node for edge in node.inputs), *node.control]
+            # An edge costs a visit, unless both its ends can be in one program.
             hops = (
                 levels[name] + (not (_is_fused(node) and _is_fused(graph.nodes[name])))
                 for name in earlier

@@ -38,7 +38,7 @@ def entry_of(
 
 
 def program_text(runner: Runner, step: RunMetadata, array: Accelerator) -> Iterator[str]:
-    """The lines of each of the array's programs in a step."""
+    """The lines of each of the array's programs in a step, whether compiled now or in a file."""
     config, memory = array.config, array.memory
     if compiled := compiled_part(runner.model):
         titles = {layer.name: f"{layer.name} ({layer.op})" for layer in compiled.layers}

@@ -1,5 +1,6 @@
 """What the five engines did in each stretch of one program's run."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -34,7 +35,8 @@ def timeline(record: ProgramRecord, stretches: int) -> Timeline:
         counts = {name: np.array([c[name] for c in counters]) for name in _EVENT_NAMES}
         return Timeline(layer_edges(record), counts)
     cycles = len(record.activity)
-    starts = np.arange(0, cycles, -(-cycles // stretches))
+    starts = np.arange(0, cycles, math.ceil(cycles / stretches))
+    # `activity` has a word for each cycle, with a bit for each event.
     counts = {
         name: np.add.reduceat(record.activity >> bit & 1, starts, dtype=np.int64)
         for bit, name in enumerate(_EVENT_NAMES)

@@ -91,7 +91,7 @@ class Samples:
         return itertools.chain(self.files, model_files(self.model.path))
 
     def _rows(self, run: int) -> int:
-        # The first axis is a batch if the first input and the first output have it in common.
+        """A run's batch: its first axis, if the first input and the first output share that."""
         ends = [port.shape or () for port in (*self.model.inputs[:1], *self.model.outputs[:1])]
         if len(ends) < 2 or len(ends[0]) < 2 or ends[0][:1] != ends[1][:1]:
             return 1

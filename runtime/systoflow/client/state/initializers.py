@@ -50,7 +50,7 @@ class Initializer:
         self,
         shape: Sequence[int] | TensorShape,
         dtype: DTypeLike | None = None,
-        partition_info: None = None,
+        partition_info: None = None,  # TensorFlow's, for variables in shards. There are none.
     ) -> Tensor:
         return self.make(shape, as_dtype(dtype or self.dtype))
 
@@ -150,6 +150,7 @@ class variance_scaling_initializer(Initializer):
 
     def make(self, shape: Sequence[int] | TensorShape, dtype: DType) -> Tensor:
         sizes = _sizes(shape) or [1]
+        # A vector, such as a bias, counts as both the inputs and the outputs.
         *window, inputs, outputs = sizes * 2 if len(sizes) == 1 else sizes
         fan = {"fan_in": inputs, "fan_out": outputs, "fan_avg": (inputs + outputs) / 2}[self.mode]
         deviation = math.sqrt(self.scale / max(fan * math.prod(window), 1))

@@ -42,6 +42,7 @@ def import_graph_def(
         assert isinstance(found, Edge)
         given[found] = convert_to_tensor(value, graph_def.spec(found).dtype)
     graph = get_default_graph()
+    # An empty name adds no scope: the copies go into the present one.
     with graph.name_scope("import" if name is None else name or graph.scope.name):
         operations = copy_nodes(graph_def, graph, given)
     if return_elements is None:
@@ -53,6 +54,7 @@ def import_graph_def(
 
 
 def _locate(graph_def: GraphDef, element: str) -> Edge | str:
+    """What a name stands for: "node" for an operation, which stays a name, or "node:0"."""
     if element in graph_def.nodes:
         return element
     name, _, port = element.rpartition(":")
@@ -85,6 +87,7 @@ class _Copier:
         self._names = {name: graph.unique_name(name) for name in names}
 
     def copy(self, graph_def: GraphDef, given: Mapping[Edge, Tensor]) -> dict[str, Operation]:
+        """Copy a graph or a subgraph. `given` has the tensors that stand in for some edges."""
         operations: dict[str, Operation] = {}
         for node in graph_def.nodes.values():
             if node.name in graph_def.arguments and node.edge() in given:
@@ -118,6 +121,10 @@ class _Copier:
         return op
 
     def _body(self, node: Node, key: str, inputs: Sequence[Tensor]) -> Subroutine:
+        """Copy the subgraph that a Cond or a While holds as its attribute `key`.
+
+        Its first arguments are a loop's `carried` variables. The rest are read from outside.
+        """
         subgraph: GraphDef = node.attrs[key]
         body = Subroutine(self._graph)
         edges, carried = list(map(Edge, subgraph.arguments)), node.attrs.get("carried", 0)
@@ -130,7 +137,11 @@ class _Copier:
         return body
 
     def _renamed(self, attrs: Attrs) -> Attrs:
-        """A copy has its own variables and queues, unless they were given a name to share."""
+        """A copy has its own variables and queues, unless they were given a name to share.
+
+        Each is declared by a tuple that starts with its name. In a resource's, such as a queue's,
+        the second item says whether that name is shared.
+        """
         match attrs:
             case {"variable": (str(), *_) as declaration}:
                 return {**attrs, "variable": self._redeclared(*declaration)}
@@ -154,7 +165,11 @@ class _Copier:
 def _add_caller(
     node: Node, bodies: Mapping[str, Subroutine], inputs: Sequence[Tensor], name: str
 ) -> Operation:
-    """Add a Cond or a While. A body's last results are those that it records."""
+    """Add a Cond or a While, with its copied bodies.
+
+    A stored body's last results are values that it records for gradients, and `histories` names
+    the body of each. They go back to being records here.
+    """
     histories: tuple[str, ...] = node.attrs["histories"]
     recorded = [bodies[key].results.pop() for key in reversed(histories)][::-1]
     carried = node.attrs.get("carried", 0)

@@ -1,4 +1,8 @@
-"""Converters for element-wise arithmetic, piecewise linear activations, and conversions."""
+"""Converters for element-wise arithmetic, piecewise linear activations, and conversions.
+
+Each takes a `Call`, which is one operator of the file with `call[n]` as its inputs, and adds the
+ops that give LiteRT's bits. *Wide* is int16.
+"""
 
 from __future__ import annotations
 
@@ -71,7 +75,7 @@ def _two_slopes(call: Call, slope: float) -> Tensor:
 
 def _tabulated(a: Value, b: Value, function: Callable[[Array, Array], Array]) -> Tensor | None:
     """`function(a, b)` as a table, if one is a single constant or both come from one tensor."""
-    if not a.tensor.dtype is b.tensor.dtype is dtypes.int8:
+    if {a.tensor.dtype, b.tensor.dtype} != {dtypes.int8}:
         return None
     for x, scalar in ((a, b), (b, a)):
         value = scalar.tensor.spec.value
@@ -91,7 +95,10 @@ def _is_gain(gain: Value, x: Value) -> bool:
 
 
 def _on_common_scale(sources: Sequence[Quantization], headroom: int) -> tuple[list[Term], float]:
-    """The terms that bring two operands to one finer scale, as LiteRT does; and that scale."""
+    """The terms that bring two operands to one finer scale, as LiteRT does; and that scale.
+
+    Each is first multiplied by `headroom`, LiteRT's own for the op, so that rounding loses little.
+    """
     common = 2 * max(source.scale for source in sources)
     terms = [Term.nearest(each.zero_point, each.scale / common, headroom) for each in sources]
     return terms, common / headroom
@@ -103,6 +110,7 @@ def _wide_terms(call: Call) -> tuple[list[Term], float]:
     powers = np.log2([each.scale for each in (*sources, call.output)])
     if not call.option("PotScaleInt16", True) or np.any(np.abs(powers - powers.round()) >= 1e-3):
         return _on_common_scale(sources, 2**15)
+    # Doubling the operand and halving its factor makes the first of the two roundings exact.
     factors = (math.ldexp(1, round(power) - round(powers[2]) - 1) for power in powers[:2])
     return [Term.nearest(0, factor, headroom=2) for factor in factors], call.output.scale
 
@@ -123,6 +131,7 @@ def _add(call: Call) -> Tensor:
 
 
 def _product(call: Call, a: Value, b: Value) -> Tensor:
+    """A quantised product, in the cheapest form: a table, gains by channel, or a multiply."""
     rescale = call.rescale(a.quantization.scale * b.quantization.scale)
     a_zero, b_zero = a.quantization.zero_point, b.quantization.zero_point
 

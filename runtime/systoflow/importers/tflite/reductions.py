@@ -38,6 +38,7 @@ def _mean(call: Call) -> Tensor:
     if (len(x.shape), axes) != (4, [1, 2]):
         # Any other mean is one over the height, once the reduced axes stand together.
         before = [axis for axis in others if axes and axis < axes[0]]
+        # The axes that become the image's batch, height, width and channels:
         parts: list[list[int]] = [before, axes, [], others[len(before) :]]
         if (order := [axis for part in parts for axis in part]) != sorted(order):
             image = ops.transpose(image, order)
