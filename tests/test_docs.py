@@ -54,7 +54,7 @@ def test_the_site_has_search_and_no_link_is_broken(tmp_path):
 def test_the_readme_lists_every_page():
     linked = set(re.findall(r"\((docs/[\w/-]+\.md)", (ROOT / "README.md").read_text()))
     pages = {page.relative_to(ROOT).as_posix() for page in ROOT.glob("docs/**/*.md")}
-    assert linked == pages - {"docs/index.md"}
+    assert linked == pages
 
 
 def test_the_changelog_starts_with_this_version():
