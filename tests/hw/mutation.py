@@ -55,7 +55,7 @@ _UNITS = {  # Each bench, and the starts of the names of the files that it is fo
 # The tests that face a mutant, by the start of its file's name, the quickest to object first.
 TESTS = {
     ("soc/sdram",): (_BOARD, ("tests/hw/soc/test_sdram_port.py",), ("tests/sim/board",)),
-    ("soc/",): (_BOARD, (f"{_BENCH}::test_soc",)),
+    ("soc/",): (_BOARD, (f"{_BENCH}::test_soc",), ("tests/hw/soc/test_heartbeat.py",)),
     **{
         tuple(f"core/{name}" for name in names.split()): (
             _QUICK,

@@ -87,7 +87,7 @@ cover = cover_points(
     " past_end_of_bus reset_with_reads_open reset_with_writes_open hard_reset locked"
     " wild_busy wild_outside leaves_queue cut_short missing_token",
 )
-cover_registers = cover_points("registers", "byte_enables refused stalled interrupt")
+cover_registers = cover_points("registers", "byte_enables every_strobe refused stalled interrupt")
 
 
 def changed(queue, **fields):
@@ -291,8 +291,6 @@ async def registers_behave_as_the_models_do(dut):
         assert await system.read(register) == model.read_register(register)
         cover_registers("byte_enables", len(written) < 4)
 
-    # Only its lowest byte gives commands.
-    await host.write(Register.CONTROL + 1, bytes([Control.START]))
     offsets = range(0, 1 << ADDRESS_BITS, 4)
     writable = (*SETTINGS, Register.CONTROL)
     writes = [cocotb.start_soon(host.write(o, b"\xff" * 4)) for o in offsets if o not in writable]
@@ -305,6 +303,24 @@ async def registers_behave_as_the_models_do(dut):
         assert int.from_bytes(answer.data, "little") == value
     cover_registers("refused")
     cover_registers("stalled")
+
+
+@bench(10_000)
+async def only_enabled_bytes_are_written(dut):
+    """Many processors copy a byte into every lane. Only CONTROL's lowest gives commands."""
+    system = await System(dut).start()
+    for strobes in range(16):
+        mask = sum(0xFF << 8 * lane for lane in range(4) if strobes >> lane & 1)
+        for register in SETTINGS:
+            await system.write(register, 2**32 - 1)
+            before = await system.read(register)
+            await system.write_lanes(register, 0, strobes)
+            assert await system.read(register) == before & ~mask
+        await system.launch(0, 0, [0] * len(QUEUE_BOUNDS))
+        assert await system.finish() == SUCCESS
+        await system.write_lanes(Register.CONTROL, Control.RESET * 0x01010101, strobes)
+        assert await system.read(Register.STATUS) == (0 if strobes & 1 else SUCCESS[0])
+    cover_registers("every_strobe")
 
 
 @bench(5_000)

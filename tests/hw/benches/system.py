@@ -8,6 +8,7 @@ import cocotb
 import numpy as np
 from cocotb.triggers import RisingEdge
 from cocotbext.axi import AxiBus, AxiLiteBus, AxiLiteMaster, AxiResp, AxiSlave, SparseMemoryRegion
+from cocotbext.axi.axil_channels import AxiLiteAWTransaction, AxiLiteWTransaction
 
 from systoflow_hw import axi
 from systoflow_hw.registers import COUNTERS, EVENTS, FAULT_SHIFT, QUEUE_BOUNDS, Control, Register
@@ -85,6 +86,13 @@ class System:
     async def write(self, register, value):
         answer = await self.host.write(register, int(value).to_bytes(4, "little"))
         assert answer.resp == AxiResp.OKAY
+
+    async def write_lanes(self, register, word, strobes):
+        """Unlike the host's own writes, this leaves data in the lanes that are not enabled."""
+        port = self.host.write_if
+        await port.aw_channel.send(AxiLiteAWTransaction(awaddr=register))
+        await port.w_channel.send(AxiLiteWTransaction(wdata=word, wstrb=strobes))
+        assert int((await port.b_channel.recv()).bresp) == AxiResp.OKAY
 
     async def launch(self, base, size, bounds):
         settings = (Register.WINDOW_BASE, Register.WINDOW_SIZE, *QUEUE_BOUNDS)
