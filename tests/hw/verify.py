@@ -42,7 +42,7 @@ def fresh(*parts):
 def share(what, hit, total):
     """Records a figure, and says whether it meets its target."""
     count, part = f"{hit:,} of {total:,}", f"{hit / total:.1%}"
-    record("verification", what, {"Count": count, "Share": part, "Target": f"{TARGETS[what]:.0%}"})
+    record("verification", what, {"Count": count, "Share": part})
     return hit >= TARGETS[what] * total, f"{what}: {count} ({part})"
 
 
