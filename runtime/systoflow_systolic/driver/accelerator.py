@@ -21,8 +21,11 @@ from systoflow_systolic.driver.state import StateKeeper
 from systoflow_systolic.driver.waves import WaveRecorder
 from systoflow_systolic.program.compiled import MAIN
 
-SDRAM = MemoryTiming(bandwidth=0.95, latency=12, write_latency=1, requests=2)
-"""A board's memory as the cycle model sees it. Refreshes and changes of row take a few cycles."""
+SDRAM = MemoryTiming(bandwidth=0.975, latency=12, write_latency=1, requests=2)
+"""A board's memory as the cycle model sees it.
+
+A refresh takes about 11 cycles in 680, and a change of row 4 in 512 words.
+"""
 
 _SDRAM_BYTES = 2
 
