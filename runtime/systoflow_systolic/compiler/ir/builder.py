@@ -101,8 +101,10 @@ class Builder:
     ) -> Tensor:
         """One pass of the chain that `isa.Vector` defines, over operands that broadcast.
 
-        `within` is the clamp. Tables have 256 entries, by a value's low byte, and INTERPOLATE uses
-        `a_table` and `b_table` for its own. `reduce` merges along `axis`, which keeps a size of 1.
+        It computes `operation(a - a_zero, b - b_zero) * times / 2**shift`, rounds that, adds
+        `zero_point`, clamps it to `within`, and looks it up in `table`. With `a_table` or `b_table`
+        that operand is looked up first. Tables have 256 entries, by a value's low byte, and
+        INTERPOLATE uses those two for its own. `reduce` merges along `axis`, which keeps size 1.
         Only `length` elements of the last axis count, if it is given. `to` is a view to write, or
         the type of a new tensor. The result is returned.
         """
