@@ -1,5 +1,6 @@
 """The bits do not depend on the plan. Prices seldom choose most plans, so these are drawn."""
 
+import itertools
 import math
 from itertools import pairwise
 
@@ -8,6 +9,7 @@ import pytest
 
 from systoflow_systolic.compiler import pipeline
 from systoflow_systolic.compiler.plan.fusion import Run
+from systoflow_systolic.compiler.plan.strips import keeps_channels_apart
 from systoflow_systolic.compiler.plan.tiling import Tiler
 from tests.configs import DEFAULT, RECTANGLE
 from tests.systolic.compiler.networks import Net
@@ -31,11 +33,22 @@ def drawn_plans(monkeypatch):
         cuts = sorted({0, *rng.integers(len(uses.stages), size=2).tolist(), len(uses.stages)})
         return [Run(range(*ends), int(rng.integers(2, 5))) for ends in pairwise(cuts)]
 
+    def longest_strips(uses, target, room):
+        runs, start = [], 0
+        for end in range(1, len(uses.stages) + 1):
+            if end == len(uses.stages) or not keeps_channels_apart(uses.stages[start : end + 1]):
+                can_cut = keeps_channels_apart(uses.stages[start:end])
+                runs.append(Run(range(start, end), int(rng.integers(2, 5)) ** can_cut, can_cut))
+                start = end
+        return runs
+
+    planners = itertools.cycle([any_runs, longest_strips, longest_strips, any_runs])
+
     def in_any_room(uses, runs, target, room):
         return place_buffers(uses, runs, target, room >> int(rng.choice([0, 5, 12])))
 
     monkeypatch.setattr(Tiler, "best", any_tile)
-    monkeypatch.setattr(pipeline, "choose_runs", any_runs)
+    monkeypatch.setattr(pipeline, "choose_runs", lambda *given: next(planners)(*given))
     monkeypatch.setattr(pipeline, "place_buffers", in_any_room)
 
 
@@ -47,7 +60,7 @@ def check_both_kinds(first, count):
 
 
 def test_random_programs():
-    check_both_kinds(0, 6)
+    check_both_kinds(0, 10)
 
 
 @pytest.mark.acceptance

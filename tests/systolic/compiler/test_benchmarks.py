@@ -15,14 +15,14 @@ from tests.shared import shared_path
 
 BOARD = PRESETS["ulx3s-85f"]
 # A little above what the RTL counts. Lower them as the compiler or the core improves.
-SMALL = {"ic": 51_800, "kws": 13_300, "vww": 46_000, "ad": 17_800, "matmul512": 535_000}
+SMALL = {"ic": 51_500, "kws": 13_000, "vww": 46_000, "ad": 17_800, "matmul512": 535_000}
 LARGE = {
     "resnet18": 7_374_370,
     "resnet50": 16_359_394,
     "mobilenetv2": 1_480_000,
-    "mobilenetv3": 1_500_000,
-    "efficientnet-b0": 2_300_000,
-    "yolov8n": 19_600_000,
+    "mobilenetv3": 1_350_000,
+    "efficientnet-b0": 2_050_000,
+    "yolov8n": 18_100_000,
     "bert-base": 46_000_000,
     "vit-b": 72_000_000,
 }

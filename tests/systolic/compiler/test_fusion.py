@@ -11,6 +11,7 @@ from systoflow_hw.memory_timing import MemoryTiming
 from systoflow_hw.registers import Register
 from systoflow_systolic.compiler.cycles import estimate_queues
 from systoflow_systolic.compiler.ir import interpret
+from systoflow_systolic.compiler.plan.strips import keeps_channels_apart
 from systoflow_systolic.program.compiled import MAIN
 from tests.configs import DEFAULT
 from tests.systolic.compiler.networks import Net, compiled, run_program
@@ -100,6 +101,30 @@ def test_adds_hide_behind_the_array(net):
     counts = estimate_queues(queues, DEFAULT, MemoryTiming()).records[-1]
     adds = 3 * 2 * net.values[y].size // DEFAULT.lanes
     assert counts[Register.CYCLES] - counts[Register.MATRIX_BUSY] < adds / 4
+
+
+@pytest.mark.parametrize("channels", [480, 465])
+def test_a_mean_hides_behind_the_layers_that_make_its_channels(net, channels):
+    y = net.depthwise(net.conv(net.conv(net.input(1, 14, 14, 16), 80), channels), (5, 5))
+    net.avg_pool(y, (14, 14), pad="VALID")
+    program, run = net.check(DEFAULT, backend="rtl")
+    assert "fused strips" in program.entries[MAIN].sections[-1].note
+    before, after = (record[Register.CYCLES] for record in run.records[-2:])
+    assert after - before < net.values[y].size / DEFAULT.lanes / 3
+
+
+def test_strips_do_not_cut_what_mixes_channels(net, x):
+    b, y = net.builder, net.conv(x, 32)
+    first = b.stages[-1]
+    net.depthwise(y)
+    assert keeps_channels_apart([first, b.stages[-1]])
+    net.conv(y, 32)
+    assert not keeps_channels_apart([first, b.stages[-1]])
+    for view in y[..., ::-1], y[..., :1].broadcast_to(y.shape), b.reshape(y, (32, 36)).mT[:32]:
+        b.vector(view, 1)
+        assert not keeps_channels_apart([first, b.stages[-1]])
+    b.vector(y, reduce=Reduction.SUM)
+    assert not keeps_channels_apart([first, b.stages[-1]])
 
 
 def test_a_large_transpose_goes_through_the_array(net):

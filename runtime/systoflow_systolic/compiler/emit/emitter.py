@@ -49,6 +49,8 @@ class Emitter:
 
     def _group(self, group: Group) -> None:
         """Write a group's bands. A buffer's window moves on when the band first uses it."""
+        for region in group.regions:
+            self._chip.adopt(Tensor.whole(region, [region.size]))
         for number, band in enumerate(group.bands):
             waiting = dict(group.windows)
             for stage in band:
@@ -77,7 +79,7 @@ class Emitter:
         tiler = Tiler(stage, self._chip.place, self._target)
         tile, self._whole = self._best_tile(tiler, room), set(data(stage))
         if stage.sweep or stage.layer not in self.notes:
-            self.notes[stage.layer] = _describe(tiler, tile, len(stage.shape), len(group.bands))
+            self.notes[stage.layer] = _describe(tiler, tile, len(stage.shape), group)
         kept = [axis for axis in range(len(stage.shape)) if axis not in tiler.summed]
         for box in itertools.product(*(tiler.cuts(tile, axis) for axis in kept)):
             part = stage
@@ -219,10 +221,11 @@ class Emitter:
         return self._words[term]
 
 
-def _describe(tiler: Tiler, tile: Tile, rank: int, bands: int) -> str:
+def _describe(tiler: Tiler, tile: Tile, rank: int, group: Group) -> str:
     """How a stage was cut, as `inspect --program` prints it."""
     sizes = " x ".join(map(str, [size for size in tile[:rank] if size > 1] or [1]))
-    words = [f"{bands} fused bands"] * (bands > 1) + [f"tiles of {sizes}"]
+    count, kind = len(group.bands), "strips" if group.by_channel else "bands"
+    words = [f"{count} fused {kind}"] * (count > 1) + [f"tiles of {sizes}"]
     return ", ".join(
         words + ["sums in pieces"] * any(tile[n] < tiler.sizes[n] for n in tiler.summed)
     )

@@ -1,5 +1,6 @@
 """Instructions before they have addresses, in the bundles that are scheduled as one."""
 
+import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -7,7 +8,8 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from systoflow_hw.config import Config
-from systoflow_hw.isa import Instruction, Load, Slot, Space, Store, Table
+from systoflow_hw.isa import Access, Instruction, Load, Slot, Space, Store, Table
+from systoflow_systolic.compiler.conflicts import overlap
 from systoflow_systolic.compiler.ir import Buffer, Scalar, Tensor
 
 SEGMENT_BITS = 40
@@ -75,6 +77,15 @@ class Touch(NamedTuple):
     start: int
     stop: int
     is_transfer: bool
+    runs: Access | None = None
+    """Just which of those bytes, if they are at most half of them."""
+
+    def conflicts_with(self, other: "Touch") -> bool:
+        """Whether either writes a byte that both use. They must be of the same buffer."""
+        spans_meet = self.start < other.stop and other.start < self.stop
+        if not (spans_meet and (self.writes or other.writes)):
+            return False
+        return not (self.runs and other.runs) or overlap(self.runs, other.runs)
 
 
 @dataclass(eq=False)
@@ -101,11 +112,21 @@ class Job:
         for op, terms in (*self.before, *tables, *self.vector, *self.after):
             for access in op.accesses(config):
                 span = access.span
+                has_gaps = 2 * access.length * math.prod(access.counts) <= len(span)
+                runs = access if has_gaps and not terms else None
                 if access.space is Space.MEMORY and (term := terms.get("address")):
                     least, most = self.words[term].limits
                     span = range(span.start + least, span.stop + most)
-                self._touch(access.space, access.writes, span, isinstance(op, Load | Store))
+                self._touch(access.space, access.writes, span, isinstance(op, Load | Store), runs)
 
-    def _touch(self, space: Space, writes: bool, span: range, is_transfer: bool = False) -> None:
+    def _touch(
+        self,
+        space: Space,
+        writes: bool,
+        span: range,
+        is_transfer: bool = False,
+        runs: Access | None = None,
+    ) -> None:
         number, start = divmod(span.start, 1 << SEGMENT_BITS)
-        self.touches.append(Touch(space, writes, number, start, start + len(span), is_transfer))
+        stop = start + len(span)
+        self.touches.append(Touch(space, writes, number, start, stop, is_transfer, runs))

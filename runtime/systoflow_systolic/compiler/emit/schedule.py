@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from systoflow_hw.isa import Matrix, Slot, Table, Vector
+from systoflow_systolic.compiler.cycles.banks import left_over
 from systoflow_systolic.compiler.emit.jobs import Job, Step
 from systoflow_systolic.compiler.emit.tasks import HORIZON, Occupancy, Task, tasks_of
 from systoflow_systolic.compiler.emit.vectors import divisible_loop, piece_of
@@ -18,6 +19,7 @@ from systoflow_systolic.compiler.ir import Tensor
 from systoflow_systolic.compiler.plan.target import HANDOVER, VECTOR_LATENCY, Target
 
 _SHORTEST_PIECE = 6 * VECTOR_LATENCY  # Cycles. A shorter one is not worth an instruction.
+_MOST_SLOWNESS = 4  # Even a sweep that leaves a pass no reads at all has its gaps.
 _SUMS_LATENCY = HANDOVER - VECTOR_LATENCY
 
 
@@ -64,6 +66,7 @@ class _Scheduler:
         self._room, self._occupancy = room, Occupancy(tasks, sizes)
         self._ended, self._oldest = [False] * (len(tasks) + 1), 0
         self._array = self._vector = 0.0  # When each is free.
+        self._slowness = 1.0  # Of passes, while the array's reads take their banks.
         self._tables: dict[Slot, Tensor] = {}
 
     def advance(self) -> None:
@@ -111,7 +114,7 @@ class _Scheduler:
             return True
         index, done = task.progress or (0, 0)
         step = job.vector[index]
-        (loop, trips), work = divisible_loop(step, self._config), self._work(step)
+        (loop, trips), work = divisible_loop(step, self._config), self._work(step) * self._slowness
         spare, end = deadline - start - VECTOR_LATENCY, trips
         if work * (trips - done) / trips > spare:
             end = done + int(spare * trips / work)
@@ -150,6 +153,8 @@ class _Scheduler:
             end = max(self._vector, first_sum(part[0])) + len(part) * drain_time
             return max(end, first_sum(part[-1]) + drain_time) + VECTOR_LATENCY
 
+        tile_cycles = max(matrix.slots << matrix.wide, self._config.rows)
+        self._slowness = 1 / max(left_over(matrix, self._config, tile_cycles), 1 / _MOST_SLOWNESS)
         self._fill(deadline(0))
         trips, first = divisible_loop(drain, self._config)[1], 0
         for block in range(1, trips):
@@ -162,6 +167,7 @@ class _Scheduler:
                     self._fill(deadline(block))
                     first = block
         self._drain(job, range(first, trips), trips, drained(range(first, blocks)))
+        self._slowness = 1.0
         # The array stands still while the buffer of sums is full.
         stalled = self._vector - VECTOR_LATENCY - held * drain_time
         self._array = max(start + task.array_cycles, stalled)
@@ -231,5 +237,6 @@ class _Scheduler:
         """An instruction's cycles, without its latency."""
         return step.instruction.cost(self._config).cycles
 
-    def _cycles(self, step: Step) -> int:
-        return self._work(step) + VECTOR_LATENCY
+    def _cycles(self, step: Step) -> float:
+        cost = step.instruction.cost(self._config)
+        return cost.cycles * (1 if cost.sums else self._slowness) + VECTOR_LATENCY

@@ -44,8 +44,8 @@ class Task:
 def tasks_of(jobs: Sequence[Job], target: Target) -> list[Task]:
     """Join jobs into tasks, and link each to the earlier ones that must end before it.
 
-    Two conflict if one writes bytes that the other uses. An access counts from its first byte to
-    its last, so a few more wait than have to.
+    Two conflict if one writes bytes that the other uses. An access with few gaps counts from its
+    first byte to its last, so a few more wait than have to.
     """
     tasks: list[Task] = []
     history: dict[int, list[tuple[Task, Touch]]] = defaultdict(list)
@@ -60,11 +60,7 @@ def tasks_of(jobs: Sequence[Job], target: Target) -> list[Task]:
             for other, old in reversed(history[touch.number]):
                 if other.index < task.index - HORIZON:
                     break
-                if (
-                    (touch.writes or old.writes)
-                    and touch.start < old.stop
-                    and old.start < touch.stop
-                ):
+                if other.index not in earlier and touch.conflicts_with(old):
                     earlier.add(other.index)
         for touch in touches:
             history[touch.number].append((task, touch))

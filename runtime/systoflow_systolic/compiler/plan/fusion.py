@@ -6,7 +6,9 @@ possible group gets a rough price in cycles, and the cheapest way through all th
 prices only steer this choice: the cycles that users see come from `cycles/`.
 """
 
+import itertools
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +17,14 @@ from numpy.typing import NDArray
 from systoflow_hw.isa.effects import ceil_div
 from systoflow_systolic.compiler.ir import Buffer, Stage, Tensor
 from systoflow_systolic.compiler.plan.bands import is_local, part_of, rows_of
-from systoflow_systolic.compiler.plan.target import HANDOVER, VECTOR_LATENCY, Target, together
+from systoflow_systolic.compiler.plan.strips import keeps_channels_apart
+from systoflow_systolic.compiler.plan.target import (
+    HANDOVER,
+    PRODUCT_CODE_BYTES,
+    VECTOR_LATENCY,
+    Target,
+    together,
+)
 from systoflow_systolic.compiler.plan.tiling import Tiler
 from systoflow_systolic.compiler.plan.uses import Uses, data, parameters, sweep_room
 
@@ -39,6 +48,8 @@ class Run(NamedTuple):
 
     stages: range
     bands: int
+    by_channel: bool = False
+    """Whether its bands are strips of channels, and not of rows."""
 
 
 def choose_runs(uses: Uses, target: Target, room: int) -> list[Run]:
@@ -49,25 +60,17 @@ def choose_runs(uses: Uses, target: Target, room: int) -> list[Run]:
     """
     prices = _Prices(uses, target, room)
     cuts = prices.cuts()
-    best: list[tuple[float, int, int]] = [(0.0, 0, 1)]  # To each cut: cycles, cut before, bands.
-    for last, end in enumerate(cuts[1:], 1):
-        options = [(best[last - 1][0] + prices.apart(range(cuts[last - 1], end)), last - 1, 1)]
-        for first in range(last - 1, max(last - _MOST_LAYERS, 0) - 1, -1):
-            if not prices.can_fuse(stages := range(cuts[first], end)):
-                break
-            if len(stages) > 1:
-                costs = prices.fused(stages)
-                options.append((best[first][0] + costs.min(), first, int(_COUNTS[costs.argmin()])))
-        best.append(min(options))
+    ways = {0: (0.0, Run(range(0), 1))}  # To each cut: its cycles, and its last run.
+    for number, end in enumerate(cuts[1:], 1):
+        starts = cuts[max(number - _MOST_LAYERS, 0) : number]
+        options = [(ways[x.stages.start][0] + price, x) for price, x in prices.runs_to(end, starts)]
+        ways[end] = min(options, key=lambda way: (way[0], way[1].stages.start))
     # Follow the choices back from the end.
-    runs, last = [], len(cuts) - 1
-    while last:
-        _, first, bands = best[last]
-        stages = range(cuts[first], cuts[last])
-        runs += (
-            [Run(stages, bands)] if bands > 1 else [Run(range(n, n + 1), 1) for n in stages[::-1]]
-        )
-        last = first
+    runs, end = [], cuts[-1]
+    while end:
+        run = ways[end][1]
+        runs += [run] if run.bands > 1 else [Run(range(n, n + 1), 1) for n in run.stages[::-1]]
+        end = run.stages.start
     return runs[::-1]
 
 
@@ -103,6 +106,22 @@ class _Prices:
             if barrier >= 0 and stages[barrier].layer == stages[index].layer:
                 cuts |= {barrier + 1, index}
         return sorted(cuts)
+
+    def runs_to(self, end: int, starts: Sequence[int]) -> Iterator[tuple[float, Run]]:
+        """The best run of each kind from each of some cuts to a later one, with its cycles."""
+        ranges = [range(start, end) for start in reversed(starts)]
+        yield self.apart(ranges[0]), Run(ranges[0], 1)
+        kinds = (self.can_fuse, self.fused, False), (self.can_strip, self.in_strips, True)
+        for is_possible, price, by_channel in kinds:
+            for stages in itertools.takewhile(is_possible, ranges):
+                if len(stages) > 1:
+                    costs = price(stages)
+                    yield costs.min(), Run(stages, int(_COUNTS[costs.argmin()]), by_channel)
+
+    def can_strip(self, stages: range) -> bool:
+        """Whether the stages are few enough, and keep their channels apart."""
+        is_apart = keeps_channels_apart(self._uses.stages[stages.start : stages.stop])
+        return len(stages) <= _MOST_STAGES and is_apart
 
     def can_fuse(self, stages: range) -> bool:
         """Whether the stages are few enough, and none needs all the results of another of them."""
@@ -159,6 +178,26 @@ class _Prices:
         fits = needed <= self._room
         is_cut = (_COUNTS > 1) & (max(self._rows[index] for index in stages) >= _COUNTS)
         return np.where(fits & is_cut, cycles, np.inf)
+
+    def in_strips(self, stages: range) -> Costs:
+        """The cycles of these stages in strips, or infinity where they do not fit."""
+        uses, work = self._uses, self._work[stages.start : stages.stop, :, 0]
+        array, vector, bus = work.sum(axis=0)
+        passes = work[work[:, 0] == 0, 1].sum()
+        inner = uses.inner(stages)
+        outer = {x for index in stages for x in self._data[index]} - inner
+        vectors = ceil_div(uses.stages[stages[0]].shape[-1], self._target.config.cols)
+        share = np.ceil(vectors / _COUNTS) / vectors
+        needed = sum(self._sizes[x] for x in outer) + 2 * share * sum(uses.size(x) for x in inner)
+        vector = vector + VECTOR_LATENCY * len(stages) * (_COUNTS - 1)
+        bus += self._target.bus_cycles(sum(x.nbytes for x in outer if not self._is_small(x)))
+        bus = bus + self._target.bus_cycles(PRODUCT_CODE_BYTES * len(stages) * (_COUNTS - 1))
+        cycles = together(array, vector, bus) + passes * share + HANDOVER
+        cycles += self._pressure * bus + _BAND_PRICE * len(stages) * _COUNTS
+        fits = (needed <= _ROOMY * self._room) & all(map(uses.can_stay, outer))
+        # Where the bus is the limit and there is no pass to hide, strips would only add code.
+        helps = (array > 0) & ((passes > 0) | (bus < array + vector))
+        return np.where(fits & helps & (_COUNTS > 1) & (vectors >= _COUNTS), cycles, np.inf)
 
     def _windows(self, stages: range) -> tuple[Costs, float, set[Buffer], float]:
         """What bands cost for the tensors that are made and read within these stages.

@@ -1,6 +1,7 @@
 """Pads the pixels and the lines of the buffers that sweeps read, for when they are on the chip."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
 from systoflow_hw.config import Config
@@ -16,21 +17,9 @@ Layouts = dict[Buffer, Layout]
 def pad_images(source: Source, config: Config) -> tuple[Source, Layouts]:
     """Choose each image's padded layout. Gives the stages, with any copies added, and the layouts.
 
-    A buffer has one layout, which must suit every view of it, and depthwise sweeps choose first.
-    One whose image cannot be padded where it lies gets a copy that can.
+    A depthwise sweep whose image cannot be padded where it lies gets a copy that can.
     """
-    views: dict[Buffer, set[Tensor]] = defaultdict(set)
-    for stage in source.stages:
-        for tensor in (stage.result, *stage.reads):
-            views[tensor.buffer].add(tensor)
-    layouts: Layouts = {}
-    sweeps = [stage.sweep for stage in source.stages if stage.sweep]
-    for sweep in sorted(sweeps, key=lambda sweep: not wants_lines(sweep, config)):
-        buffer = sweep.image.buffer
-        if buffer.role is Role.TEMPORARY and buffer not in layouts:
-            layout = _layout_for(sweep, config)
-            if all(map(layout.suits, views[buffer])):
-                layouts[buffer] = layout
+    layouts = choose_layouts(source.stages, config)
 
     def rule(editor: Editor, stage: Stage) -> None:
         sweep = stage.sweep
@@ -43,6 +32,23 @@ def pad_images(source: Source, config: Config) -> tuple[Source, Layouts]:
         editor.keep(stage)
 
     return rewritten(source, rule), layouts
+
+
+def choose_layouts(stages: Sequence[Stage], config: Config) -> Layouts:
+    """A buffer has one layout, which must suit every view of it. Depthwise sweeps choose first."""
+    views: dict[Buffer, set[Tensor]] = defaultdict(set)
+    for stage in stages:
+        for tensor in (stage.result, *stage.reads):
+            views[tensor.buffer].add(tensor)
+    layouts: Layouts = {}
+    sweeps = [stage.sweep for stage in stages if stage.sweep]
+    for sweep in sorted(sweeps, key=lambda sweep: not wants_lines(sweep, config)):
+        buffer = sweep.image.buffer
+        if buffer.role is Role.TEMPORARY and buffer not in layouts:
+            layout = _layout_for(sweep, config)
+            if all(map(layout.suits, views[buffer])):
+                layouts[buffer] = layout
+    return layouts
 
 
 def _layout_for(sweep: Sweep, config: Config) -> Layout:

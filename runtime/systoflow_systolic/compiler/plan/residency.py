@@ -10,6 +10,7 @@ import numpy as np
 from systoflow_systolic.compiler.ir import Buffer, Tensor
 from systoflow_systolic.compiler.plan.bands import Band, cut_into_bands, windows_of
 from systoflow_systolic.compiler.plan.fusion import Run
+from systoflow_systolic.compiler.plan.strips import cut_into_strips
 from systoflow_systolic.compiler.plan.target import Target
 from systoflow_systolic.compiler.plan.uses import Uses, data, parameters, sweep_room
 
@@ -27,6 +28,9 @@ class Group:
     """The elements of each banded buffer that are on the chip in each band."""
     kept: set[Tensor] = field(default_factory=set)
     """The parameters that every band reads, which are loaded once."""
+    by_channel: bool = False
+    regions: list[Buffer] = field(default_factory=list)
+    """The buffers that strips have to themselves, which are always on the chip."""
     room: int = 0
     """Bytes that are left for tiles and parameters."""
 
@@ -62,7 +66,9 @@ def place_buffers(uses: Uses, runs: Sequence[Run], target: Target, room: int) ->
         return is_inner(buffer), -saving
 
     resident = set()
-    for buffer in sorted(filter(uses.can_stay, list(uses.writers)), key=priority):
+    replaced = {x for run in runs if run.by_channel for x in uses.inner(run.stages)}
+    candidates = [x for x in uses.writers if uses.can_stay(x) and x not in replaced]
+    for buffer in sorted(candidates, key=priority):
         life, size = lifetime(buffer), uses.size(buffer)
         windows, limit = groups[life.start].windows.get(buffer, []), float(room)
         freed = _largest(uses, buffer, windows) if _is_carried(windows) else 0
@@ -86,6 +92,9 @@ def _group(uses: Uses, run: Run, target: Target) -> Group:
     stages = uses.stages[run.stages.start : run.stages.stop]
     if run.bands == 1:
         return Group([list(stages)])
+    if run.by_channel:
+        strips, regions = cut_into_strips(stages, run.bands, uses.inner(run.stages), target.config)
+        return Group(strips, by_channel=True, regions=regions)
     bands = cut_into_bands(stages, run.bands)
     windows = {
         buffer: spans
@@ -114,7 +123,8 @@ def _window_bytes(uses: Uses, group: Group, run: Run) -> int:
         live[life.start - run.stages.start : life.stop - run.stages.start] += size
         carried += size * _is_carried(windows)
         largest = max(largest, size * (not _is_carried(windows)))
-    return int(live.max()) + carried + largest // 2
+    strips = 2 * sum(x.nbytes for x in group.regions) // len(group.bands)
+    return int(live.max()) + carried + largest // 2 + strips
 
 
 def _reserve(uses: Uses, group: Group, run: Run, target: Target, room: int) -> int:

@@ -33,6 +33,12 @@ class Uses:
         is_made_here = buffer.role is Role.TEMPORARY and buffer not in self._moving
         return is_made_here and bool(self.readers.get(buffer) and self.writers.get(buffer))
 
+    def inner(self, stages: range) -> set[Buffer]:
+        """The buffers that these stages make and use up, and that nothing else needs."""
+        made = {self.stages[index].result.buffer for index in stages} - self.outputs
+        users = {x: self.lifetime(x) for x in made if self.can_stay(x)}
+        return {x for x, life in users.items() if life[0] in stages and life[-1] in stages}
+
     def lifetime(self, buffer: Buffer) -> range:
         """The stages from the first that uses the buffer to the last."""
         users = self.writers[buffer] + self.readers[buffer]
