@@ -6,7 +6,10 @@ Names are imported when first used, so that importing the package itself costs n
 import importlib.util
 from typing import TYPE_CHECKING
 
+from systoflow.client.absent import absent
+
 __version__ = "0.2.0"
+VERSION = __version__
 
 # Each of these modules lists its share of the public names in `__all__`. Lightest first.
 _AREAS = ("api", "quant.api", "importers.api", "train.data.api")
@@ -19,6 +22,7 @@ _NAMESPACES = (
     "errors",
     "estimator",
     "extend",
+    "feature_column",
     "flags",
     "gfile",
     "graph_util",
@@ -42,6 +46,7 @@ _NAMESPACES = (
     "sparse",
     "strings",
     "summary",
+    "test",
     "train",
 )
 
@@ -54,6 +59,7 @@ if TYPE_CHECKING:
     from systoflow import errors as errors
     from systoflow import estimator as estimator
     from systoflow import extend as extend
+    from systoflow import feature_column as feature_column
     from systoflow import flags as flags
     from systoflow import gfile as gfile
     from systoflow import graph_util as graph_util
@@ -75,6 +81,7 @@ if TYPE_CHECKING:
     from systoflow import saved_model as saved_model
     from systoflow import sparse as sparse
     from systoflow import strings as strings
+    from systoflow import test as test
     from systoflow import train as train
     from systoflow.api import *  # noqa: F403
     from systoflow.importers.api import *  # noqa: F403
@@ -96,7 +103,7 @@ else:
                 if name in area.__all__:
                     globals()[name] = getattr(area, name)
                     return globals()[name]
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        raise absent(__name__, name)
 
     def __dir__():
         return [*__getattr__("__all__"), *_NAMESPACES]

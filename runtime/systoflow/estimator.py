@@ -1,5 +1,9 @@
 """`tf.estimator`: train, evaluate and export a model, alone or on a cluster."""
 
+from typing import TYPE_CHECKING
+
+from systoflow.client.absent import absent
+from systoflow.train.estimator import early_stopping as experimental
 from systoflow.train.estimator import export, inputs
 from systoflow.train.estimator.estimator import Estimator, add_metrics
 from systoflow.train.estimator.exporters import (
@@ -45,7 +49,13 @@ __all__ = [
     "TrainSpec",
     "WarmStartSettings",
     "add_metrics",
+    "experimental",
     "export",
     "inputs",
     "train_and_evaluate",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        raise absent(__name__, name)

@@ -39,7 +39,8 @@ from systoflow.ops.image.geometry import (
     transpose_image,
 )
 from systoflow.ops.image.geometry import resize_image_with_crop_or_pad as resize_with_crop_or_pad
-from systoflow.ops.image.measures import non_max_suppression, psnr, total_variation
+from systoflow.ops.image.measures import non_max_suppression, psnr, ssim, total_variation
+from systoflow.ops.image.random_boxes import sample_distorted_bounding_box
 from systoflow.ops.image.resizing import (
     ResizeMethod,
     resize_area,
@@ -94,6 +95,8 @@ __all__ = [
     "rgb_to_grayscale",
     "rgb_to_hsv",
     "rot90",
+    "sample_distorted_bounding_box",
+    "ssim",
     "total_variation",
     "transpose_image",
 ]

@@ -22,7 +22,11 @@ from systoflow.ops.image.codecs import (
     encode_jpeg,
     encode_png,
 )
+from systoflow.ops.strings import decode_base64
+from systoflow.ops.tensor_bytes import parse_tensor, serialize_tensor
 from systoflow.train.data import io_gfile as gfile
+from systoflow.train.data.producers import match_filenames_once
+from systoflow.train.graph_io import write_graph
 
 __all__ = [
     "FixedLenFeature",
@@ -31,6 +35,7 @@ __all__ = [
     "TFRecordOptions",
     "TFRecordWriter",
     "VarLenFeature",
+    "decode_base64",
     "decode_csv",
     "decode_image",
     "decode_jpeg",
@@ -39,10 +44,14 @@ __all__ = [
     "encode_jpeg",
     "encode_png",
     "gfile",
+    "match_filenames_once",
     "matching_files",
     "parse_example",
     "parse_single_example",
     "parse_single_sequence_example",
+    "parse_tensor",
     "read_file",
+    "serialize_tensor",
     "tf_record_iterator",
+    "write_graph",
 ]

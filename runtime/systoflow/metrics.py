@@ -1,43 +1,50 @@
 """`tf.metrics`: each gives its value so far, and an op that adds a batch to it."""
 
 from systoflow.client.metrics.confusion import (
-    auc,
     false_negatives,
-    false_negatives_at_thresholds,
     false_positives,
-    false_positives_at_thresholds,
     mean_iou,
     mean_per_class_accuracy,
     precision,
-    precision_at_thresholds,
     recall,
-    recall_at_thresholds,
     true_negatives,
-    true_negatives_at_thresholds,
     true_positives,
-    true_positives_at_thresholds,
 )
 from systoflow.client.metrics.means import (
     accuracy,
     mean,
     mean_absolute_error,
+    mean_cosine_distance,
     mean_relative_error,
     mean_squared_error,
     mean_tensor,
     percentage_below,
     root_mean_squared_error,
 )
-from systoflow.client.metrics.ranking import precision_at_k, recall_at_k
+from systoflow.client.metrics.ranking import average_precision_at_k, precision_at_k, recall_at_k
+from systoflow.client.metrics.thresholds import (
+    auc,
+    false_negatives_at_thresholds,
+    false_positives_at_thresholds,
+    precision_at_thresholds,
+    recall_at_thresholds,
+    sensitivity_at_specificity,
+    specificity_at_sensitivity,
+    true_negatives_at_thresholds,
+    true_positives_at_thresholds,
+)
 
 __all__ = [
     "accuracy",
     "auc",
+    "average_precision_at_k",
     "false_negatives",
     "false_negatives_at_thresholds",
     "false_positives",
     "false_positives_at_thresholds",
     "mean",
     "mean_absolute_error",
+    "mean_cosine_distance",
     "mean_iou",
     "mean_per_class_accuracy",
     "mean_relative_error",
@@ -51,6 +58,8 @@ __all__ = [
     "recall_at_k",
     "recall_at_thresholds",
     "root_mean_squared_error",
+    "sensitivity_at_specificity",
+    "specificity_at_sensitivity",
     "true_negatives",
     "true_negatives_at_thresholds",
     "true_positives",

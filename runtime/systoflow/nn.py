@@ -20,6 +20,7 @@ from systoflow.ops.activations import (
     softsign,
     swish,
 )
+from systoflow.ops.bags import embedding_lookup_sparse
 from systoflow.ops.candidates import nce_loss, sampled_softmax_loss
 from systoflow.ops.convolution import (
     atrous_conv2d,
@@ -70,6 +71,7 @@ __all__ = [
     "dynamic_rnn",
     "elu",
     "embedding_lookup",
+    "embedding_lookup_sparse",
     "in_top_k",
     "l2_loss",
     "l2_normalize",

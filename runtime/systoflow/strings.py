@@ -12,6 +12,7 @@ from systoflow.ops.strings import (
 )
 from systoflow.ops.strings import string_join as join
 from systoflow.ops.strings import string_strip as strip
+from systoflow.ops.strings import string_to_hash_bucket_fast as to_hash_bucket_fast
 from systoflow.ops.strings import string_to_number as to_number
 
 __all__ = [
@@ -25,5 +26,6 @@ __all__ = [
     "split",
     "strip",
     "substr",
+    "to_hash_bucket_fast",
     "to_number",
 ]

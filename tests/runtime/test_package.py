@@ -1,3 +1,4 @@
+import operator
 import subprocess
 import sys
 
@@ -36,5 +37,26 @@ def test_the_package_imports_as_tensorflow_2_offers_version_1():
 
 def test_a_plain_program_loads_no_namespace_that_it_does_not_use():
     modules = modules_after("import systoflow as tf; tf.train.AdamOptimizer(), tf.layers.dense")
-    unused = "absl", "contrib", "estimator", "metrics", "saved_model"
+    unused = "absl", "columns", "contrib", "estimator", "metrics", "saved_model"
     assert not [name for name in modules if set(name.split(".")) & set(unused)]
+
+
+@pytest.mark.parametrize(
+    ("path", "advice"),
+    [
+        ("keras", "use tf.layers"),
+        ("train.CheckpointManager", "use tf.train.Saver"),
+        ("estimator.DNNClassifier", "write a model_fn"),
+        ("contrib.quantize", "fake_quant"),
+        ("feature_column.shared_embedding_columns", "docs/api.md"),
+    ],
+)
+def test_a_name_of_tensorflow_s_that_is_absent_comes_with_advice(path, advice):
+    with pytest.raises(AttributeError, match=advice):
+        operator.attrgetter(path)(tf)
+
+
+def test_what_scripts_ask_first():
+    assert (tf.VERSION, tf.get_logger().name) == (tf.__version__, "systoflow")
+    assert not (tf.test.is_gpu_available() or tf.test.is_built_with_cuda())
+    assert tf.train.queue_runner.QueueRunner is tf.train.QueueRunner

@@ -27,6 +27,11 @@ fatal, log = _logger.critical, _logger.log
 get_verbosity, set_verbosity = _logger.getEffectiveLevel, _logger.setLevel
 
 
+def get_logger() -> logging.Logger:
+    """The logger that `tf.logging` writes to."""
+    return _logger
+
+
 def log_if(level: int, msg: object, condition: object, *args: object) -> None:
     """Log if `condition` is true."""
     if condition:

@@ -6,7 +6,7 @@ import os
 import re
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Self, SupportsFloat
+from typing import TYPE_CHECKING, ClassVar, Self, SupportsFloat
 
 import numpy as np
 
@@ -101,6 +101,20 @@ def _images(images: Array, *, tag: str, most: int) -> Array:
     return np.array(_message(values), object)
 
 
+def _text_spec(text: Spec, *, tag: str) -> Spec:
+    if text.dtype is not dtypes.string:
+        raise ValueError(f"a text summary holds strings, got {text.dtype}: use tf.as_string")
+    return Spec(dtypes.string, ())
+
+
+def _text(text: Array, *, tag: str) -> Array:
+    from systoflow.ops.tensor_bytes import tensor_fields  # Which most programs never need.
+
+    metadata = {"plugin_data": {"plugin_name": "text"}}
+    value = {"tag": tag, "metadata": metadata, "tensor": tensor_fields(np.asarray(text, object))}
+    return np.array(_message([value]), object)
+
+
 def _histogram_spec(values: Spec, *, tag: str) -> Spec:
     element_type(NUMBERS, values)
     return Spec(dtypes.string, ())
@@ -133,6 +147,7 @@ HISTOGRAM_SUMMARY = define_op(
     "HistogramSummary", infer=_histogram_spec, cpu=_histogram, foldable=False
 )
 IMAGE_SUMMARY = define_op("ImageSummary", infer=_image_spec, cpu=_images, foldable=False)
+TEXT_SUMMARY = define_op("TextSummary", infer=_text_spec, cpu=_text, foldable=False)
 MERGE_SUMMARY = define_op("MergeSummary", infer=_merged_spec, cpu=_merged, foldable=False)
 
 
@@ -171,6 +186,11 @@ def image(
     if max_outputs < 1:
         raise ValueError(f"max_outputs must be 1 or more, got {max_outputs}")
     return _summary(IMAGE_SUMMARY, name, tensor, collections, family, most=int(max_outputs))
+
+
+def text(name: str, tensor: TensorInput, collections: Iterable[str] | None = None) -> Tensor:
+    """A summary of strings, which TensorBoard shows as Markdown; a matrix of them, as a table."""
+    return _summary(TEXT_SUMMARY, name, tensor, collections, None)
 
 
 def _summary(
@@ -281,3 +301,23 @@ def shared_writer(logdir: str | os.PathLike[str]) -> FileWriter:
     return _shared.get(folder) or _shared.setdefault(
         folder, FileWriter(folder, get_default_graph())
     )
+
+
+class FileWriterCache:
+    """The writers that hooks use, one for each folder, for a program to add its own events."""
+
+    _kept: ClassVar[set[FileWriter]] = set()
+
+    @classmethod
+    def get(cls, logdir: str | os.PathLike[str]) -> FileWriter:
+        """The folder's writer."""
+        cls._kept.add(writer := shared_writer(logdir))
+        return writer
+
+    @classmethod
+    def clear(cls) -> None:
+        """Flush the writers, and let each folder have a new one."""
+        for writer in list(_shared.values()):
+            writer.flush()
+        cls._kept.clear()
+        _shared.clear()

@@ -1,5 +1,8 @@
 """`tf.contrib`: the names from it that ordinary TensorFlow 1 programs use."""
 
+from typing import TYPE_CHECKING
+
+from systoflow.client.absent import absent
 from systoflow.contrib import (
     data,
     eager,
@@ -31,3 +34,8 @@ __all__ = [
     "slim",
     "training",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        raise absent(__name__, name)

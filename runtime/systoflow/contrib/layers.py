@@ -1,5 +1,6 @@
 """`tf.contrib.layers`: layers, initialisers and regularisers, with older arguments."""
 
+from systoflow.client.contrib.encodings import embed_sequence, one_hot_encoding, softmax
 from systoflow.client.contrib.layers import (
     avg_pool2d,
     batch_norm,
@@ -11,6 +12,7 @@ from systoflow.client.contrib.layers import (
     layer_norm,
     max_pool2d,
     repeat,
+    separable_conv2d,
     stack,
 )
 from systoflow.client.contrib.weights import (
@@ -34,14 +36,18 @@ __all__ = [
     "convolution2d",
     "convolution2d_transpose",
     "dropout",
+    "embed_sequence",
     "flatten",
     "fully_connected",
     "l1_regularizer",
     "l2_regularizer",
     "layer_norm",
     "max_pool2d",
+    "one_hot_encoding",
     "optimize_loss",
     "repeat",
+    "separable_conv2d",
+    "softmax",
     "stack",
     "variance_scaling_initializer",
     "xavier_initializer",

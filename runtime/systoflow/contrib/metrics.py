@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from systoflow.client.metrics import confusion, means
+from systoflow.client.metrics import confusion, means, thresholds
 from systoflow.client.metrics.totals import Metric
 from systoflow.framework import TensorInput
 
@@ -19,7 +19,7 @@ def _streaming(metric: Callable[..., Metric]) -> Callable[..., Metric]:
 
 streaming_mean = means.mean
 streaming_accuracy = _streaming(means.accuracy)
-streaming_auc = _streaming(confusion.auc)
+streaming_auc = _streaming(thresholds.auc)
 streaming_mean_squared_error = _streaming(means.mean_squared_error)
 streaming_precision = _streaming(confusion.precision)
 streaming_recall = _streaming(confusion.recall)

@@ -23,7 +23,15 @@ from systoflow.ops.arithmetic import add, cast
 from systoflow.ops.broadcasting import unbroadcast
 from systoflow.ops.functions import stop_gradient
 from systoflow.ops.gathering import check_indices
-from systoflow.ops.rules import FLOATS, INTEGERS, either, element_type, replace_axis, static_integer
+from systoflow.ops.rules import (
+    FLOATS,
+    INTEGERS,
+    either,
+    element_type,
+    replace_axis,
+    required,
+    static_integer,
+)
 
 
 def _dense_spec(logits: Spec, labels: Spec, *, axis: int) -> Spec:
@@ -137,13 +145,19 @@ def sparse_softmax_cross_entropy_with_logits(
 
 
 def weighted_cross_entropy_with_logits(
-    labels: TensorInput, logits: TensorInput, pos_weight: ScalarInput, name: str | None = None
+    labels: TensorInput | None = None,
+    logits: TensorInput | None = None,
+    pos_weight: ScalarInput | None = None,
+    name: str | None = None,
+    targets: TensorInput | None = None,
 ) -> Tensor:
     """The loss of each logit as a yes or no, with a yes counting `pos_weight` times."""
-    logits, labels = convert_alike(logits, labels)
+    logits, labels = convert_alike(
+        required(logits, "logits"), required(either(labels, targets), "labels")
+    )
     logits.shape.assert_is_compatible_with(labels.shape)
     yes, no = labels * softplus(-logits), (1 - labels) * softplus(logits)
-    return add(pos_weight * yes, no, name or "logistic_loss")
+    return add(required(pos_weight, "pos_weight") * yes, no, name or "logistic_loss")
 
 
 def sigmoid_cross_entropy_with_logits(

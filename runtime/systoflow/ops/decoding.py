@@ -76,7 +76,7 @@ def _raw(data: Array, *, dtype: DType, little_endian: bool) -> Array:
     return values.reshape(*data.shape, size // dtype.size)
 
 
-def _fields(record: bytes, delimiter: bytes, quoted: bool) -> list[bytes]:
+def csv_fields(record: bytes, delimiter: bytes, quoted: bool) -> list[bytes]:
     """A record's fields by RFC 4180. Python's `csv` would let a stray quote pass."""
     if not re.search(b'["\r\n]' if quoted else b"[\r\n]", record):
         return record.split(delimiter) if record else []
@@ -106,7 +106,9 @@ def _miscount(record: bytes, count: int, expected: int, delimiter: bytes) -> str
     return problem
 
 
-class _CsvForm(TypedDict):
+class CsvForm(TypedDict):
+    """How the fields of a record are told apart, and which of them are wanted."""
+
     delimiter: bytes
     quoted: bool
     missing: bytes
@@ -123,7 +125,7 @@ def _csv_row(
     columns: tuple[int, ...] | None,
 ) -> list[object]:
     """One record's values, for the chosen columns. An empty field takes its default."""
-    fields = _fields(record, delimiter, quoted)
+    fields = csv_fields(record, delimiter, quoted)
     expected = columns[-1] + 1 if columns else len(defaults)
     if len(fields) < expected or (len(fields) > expected and not columns):
         raise ValueError(_miscount(record, len(fields), expected, delimiter))
@@ -141,7 +143,8 @@ def _csv_row(
     return row
 
 
-def _csv_specs(records: Spec, *defaults: Spec, **_: object) -> list[Spec]:
+def csv_specs(records: Spec, *defaults: Spec, **_: object) -> list[Spec]:
+    """The spec of each column, once the defaults have been checked."""
     require_strings(records)
     for column, default in enumerate(defaults):
         if default.dtype not in _CSV_TYPES:
@@ -151,7 +154,8 @@ def _csv_specs(records: Spec, *defaults: Spec, **_: object) -> list[Spec]:
     return [Spec(default.dtype, records.shape) for default in defaults]
 
 
-def _csv(records: Array, *defaults: Array, **form: Unpack[_CsvForm]) -> list[Array]:
+def csv_columns(records: Array, *defaults: Array, **form: Unpack[CsvForm]) -> list[Array]:
+    """An array for each column of some records."""
     listed = [(as_dtype(default.dtype), np.ravel(default).tolist()) for default in defaults]
     rows = []
     for record in records.flat:
@@ -174,7 +178,7 @@ MATCHING_FILES = define_op(
     stateful=True,
 )
 DECODE_RAW = define_op("DecodeRaw", infer=_raw_spec, cpu=_raw)
-DECODE_CSV = define_op("DecodeCSV", infer=_csv_specs, cpu=_csv, multi_output=True)
+DECODE_CSV = define_op("DecodeCSV", infer=csv_specs, cpu=csv_columns, multi_output=True)
 
 
 def read_file(filename: FileNames, name: str | None = None) -> Tensor:
@@ -213,14 +217,24 @@ def decode_csv(
     A column whose default is an empty list must be there in every record.
     """
     defaults = list(record_defaults)
+    form = csv_form(len(defaults), field_delim, use_quote_delim, na_value, select_cols)
+    return DECODE_CSV.outputs(records, *defaults, name=name, **form)
+
+
+def csv_form(
+    count: int,
+    field_delim: str | bytes,
+    use_quote_delim: bool,
+    na_value: str | bytes,
+    select_cols: Sequence[int] | None,
+) -> CsvForm:
+    """The arguments of `decode_csv` for `count` columns, checked."""
     columns = None if select_cols is None else tuple(map(int, select_cols))
     if len(delimiter := as_bytes(field_delim)) != 1:
         raise ValueError(f"field_delim must be one character, got {field_delim!r}")
     if columns is not None and (
-        len(columns) != len(defaults) or list(columns) != sorted({*columns}) or columns[0] < 0
+        len(columns) != count or list(columns) != sorted({*columns}) or columns[0] < 0
     ):
         raise ValueError(f"select_cols must list a column for each default, rising, got {columns}")
-    form: dict[str, object] = {"quoted": bool(use_quote_delim), "missing": as_bytes(na_value)}
-    return DECODE_CSV.outputs(
-        records, *defaults, delimiter=delimiter, columns=columns, name=name, **form
-    )
+    quoted, missing = bool(use_quote_delim), as_bytes(na_value)
+    return CsvForm(delimiter=delimiter, quoted=quoted, missing=missing, columns=columns)

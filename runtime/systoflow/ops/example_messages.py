@@ -53,6 +53,17 @@ _MESSAGES: list[Any] = [
         "name": "SequenceExample",
         "field": [_field(1, "context", "Features"), _field(2, "feature_lists", "FeatureLists")],
     },
+    {"name": "Dim", "field": [_field(1, "size", "INT64")]},
+    {"name": "TensorShapeProto", "field": [_field(2, "dim", "Dim", repeated=True)]},
+    {
+        "name": "TensorProto",
+        "field": [
+            _field(1, "dtype", "INT32"),
+            _field(2, "tensor_shape", "TensorShapeProto"),
+            _field(4, "tensor_content", "BYTES"),
+            _field(8, "string_val", "BYTES", repeated=True),
+        ],
+    },
 ]
 
 _pool = descriptor_pool.DescriptorPool()
@@ -79,3 +90,4 @@ FeatureList = _message("FeatureList", "A `Feature` for each step of a sequence, 
 FeatureLists = _message("FeatureLists", "Each `FeatureList` by its name, in `feature_list`.")
 Example = _message("Example", "One record of a data set, which holds its `features`.")
 SequenceExample = _message("SequenceExample", "A record with a `context` and `feature_lists`.")
+TensorProto = _message("TensorProto", "A tensor, as far as `serialize_tensor` fills it in.")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import uuid
-import zlib
 from collections import Counter
 from typing import Any
 
@@ -24,6 +23,7 @@ from systoflow.framework import (
 )
 from systoflow.framework.paths import PathLike
 from systoflow.framework.records import text_lines
+from systoflow.ops.fingerprint import fingerprint
 from systoflow.ops.rules import static_value
 from systoflow.ops.sparse_tensor import SparseTensor
 
@@ -43,7 +43,8 @@ def _find(
     )
 
     def unknown(key: object) -> object:
-        return len(keys) + zlib.crc32(repr(key).encode()) % buckets if buckets else default.item()
+        text = key if isinstance(key, bytes) else str(key).encode()
+        return len(keys) + fingerprint(text) % buckets if buckets else default.item()
 
     found = [known[key] if key in known else unknown(key) for key in wanted.ravel().tolist()]
     return np.array(found, values.dtype).reshape(wanted.shape)
@@ -107,7 +108,8 @@ def _numbered(mapping: TensorInput) -> tuple[Tensor, Array]:
     return words, np.arange(_length(words), dtype=np.int64)
 
 
-def _vocabulary(file: PathLike, size: int | None) -> list[bytes]:
+def read_vocabulary(file: PathLike, size: int | None) -> list[bytes]:
+    """The lines of a file, or its first `size`."""
     words = list(text_lines(file))[:size]
     if len(words) < (size or 1):
         raise ValueError(f"{file} has {len(words)} lines, and needs at least {size or 1}")
@@ -115,7 +117,11 @@ def _vocabulary(file: PathLike, size: int | None) -> list[bytes]:
 
 
 def index_table_from_tensor(
-    mapping: TensorInput, num_oov_buckets: int = 0, default_value: int = -1
+    mapping: TensorInput,
+    num_oov_buckets: int = 0,
+    default_value: int = -1,
+    *,
+    name: str | None = None,
 ) -> StaticHashTable:
     """A table of each word's place. With buckets, other words get the numbers after the last."""
     table = StaticHashTable(KeyValueTensorInitializer(*_numbered(mapping)), default_value)
@@ -128,14 +134,16 @@ def index_table_from_file(
     num_oov_buckets: int = 0,
     vocab_size: int | None = None,
     default_value: int = -1,
+    *,
+    name: str | None = None,
 ) -> StaticHashTable:
     """`index_table_from_tensor` of a file's lines. It is read now, so an export holds its words."""
-    words = _vocabulary(vocabulary_file, vocab_size)
+    words = read_vocabulary(vocabulary_file, vocab_size)
     return index_table_from_tensor(words, num_oov_buckets, default_value)
 
 
 def index_to_string_table_from_tensor(
-    mapping: TensorInput, default_value: str = "UNK"
+    mapping: TensorInput, default_value: str = "UNK", name: str | None = None
 ) -> StaticHashTable:
     """A table of the word at each place."""
     words, places = _numbered(mapping)
@@ -143,8 +151,11 @@ def index_to_string_table_from_tensor(
 
 
 def index_to_string_table_from_file(
-    vocabulary_file: PathLike, vocab_size: int | None = None, default_value: str = "UNK"
+    vocabulary_file: PathLike,
+    vocab_size: int | None = None,
+    default_value: str = "UNK",
+    name: str | None = None,
 ) -> StaticHashTable:
     """A table of the text on each line of a file."""
-    words = _vocabulary(vocabulary_file, vocab_size)
+    words = read_vocabulary(vocabulary_file, vocab_size)
     return index_to_string_table_from_tensor(words, default_value)

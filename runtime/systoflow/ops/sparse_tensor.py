@@ -10,16 +10,20 @@ import numpy as np
 from systoflow.framework import (
     Array,
     DType,
+    DTypeLike,
     FeedDict,
+    ShapeLike,
     Spec,
     Tensor,
     TensorInput,
     TensorShape,
+    as_dtype,
     convert_alike,
     convert_to_tensor,
     define_op,
     dtypes,
     name_scope,
+    placeholder,
 )
 from systoflow.framework.defaults import RunsGraphs
 from systoflow.framework.tensor import _session_or_default
@@ -80,6 +84,16 @@ class SparseTensor:
             self, feed_dict
         )
         return value
+
+
+def sparse_placeholder(
+    dtype: DTypeLike, shape: ShapeLike = None, name: str | None = None
+) -> SparseTensor:
+    """A sparse tensor that is fed a `SparseTensorValue`. Of `shape`, only the rank is kept."""
+    specs = sparse_specs(as_dtype(dtype), TensorShape(shape).ndims)
+    with name_scope(name, "sparse_placeholder"):
+        parts = zip(specs, ("indices", "values", "shape"), strict=True)
+        return SparseTensor(*(placeholder(x.dtype, x.shape, role) for x, role in parts))
 
 
 def sparse_specs(dtype: DType, rank: int | None) -> list[Spec]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import functools
 import inspect
 import re
@@ -24,6 +25,7 @@ from systoflow.framework import (
     define_op,
     dtypes,
 )
+from systoflow.ops.fingerprint import fingerprint
 from systoflow.ops.rules import either, replace_axis, with_rank
 from systoflow.ops.sparse_tensor import SparseTensor, sparse_specs
 from systoflow.ops.stacking import ragged
@@ -101,6 +103,13 @@ def _replace(text: bytes, pattern: bytes, rewrite: bytes, *, count: int) -> byte
     return _pattern(pattern).sub(template, _text(text), count).encode(errors="surrogateescape")
 
 
+def _from_base64(text: bytes) -> bytes:
+    try:
+        return base64.b64decode(text + b"=" * (-len(text) % 4), b"-_", validate=True)
+    except ValueError:
+        raise ValueError(f"{shown(text)} is not base64") from None
+
+
 def _split_specs(source: Spec, separator: Spec, **_: object) -> list[Spec]:
     require_strings(source, separator)
     with_rank(source, 1, "the strings to split")
@@ -147,6 +156,10 @@ REGEX_FULL_MATCH = _each(
     dtypes.bool,
     strings=2,
 )
+HASH_BUCKET = _each(
+    "StringToHashBucketFast", lambda text, *, buckets: fingerprint(text) % buckets, dtypes.int64
+)
+DECODE_BASE64 = _each("DecodeBase64", _from_base64, dtypes.string)
 SPLIT_AT_ANY = define_op("StringSplit", infer=_split_specs, cpu=_split_at_any, multi_output=True)
 SPLIT = define_op("StringSplitV2", infer=_split_specs, cpu=_split, multi_output=True)
 REDUCE_JOIN = define_op("ReduceJoin", infer=_reduce_join_spec, cpu=_reduce_join)
@@ -164,6 +177,20 @@ def string_to_number(
     if not ((dtype := as_dtype(out_type)).is_floating or dtype.is_integer):
         raise TypeError(f"out_type must be a type of number, got {dtype}")
     return TO_NUMBER(string_tensor, dtype=dtype, name=name)
+
+
+def string_to_hash_bucket_fast(
+    input: TensorInput, num_buckets: int, name: str | None = None
+) -> Tensor:
+    """A number below `num_buckets` for each string: the same as TensorFlow gives it."""
+    if num_buckets < 1:
+        raise ValueError(f"num_buckets must be 1 or more, got {num_buckets}")
+    return HASH_BUCKET(input, buckets=int(num_buckets), name=name)
+
+
+def decode_base64(input: TensorInput, name: str | None = None) -> Tensor:
+    """The bytes that each string spells in base64 for URLs, with or without its padding."""
+    return DECODE_BASE64(input, name=name)
 
 
 def as_string(

@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from systoflow.client.absent import absent
+from systoflow.client.state import queue_runner
 from systoflow.client.state.queue_runner import QueueRunner, add_queue_runner, start_queue_runners
 from systoflow.cluster.options import ClusterOptions
 from systoflow.cluster.server import Server
@@ -102,7 +104,7 @@ else:
         """The names for input, which only the programs that use them import."""
         if name in __all__:
             return getattr(importlib.import_module("systoflow.train.data.train_api"), name)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        raise absent(__name__, name)
 
     def __dir__():
         return __all__
@@ -183,6 +185,7 @@ __all__ = [
     "natural_exp_decay",
     "piecewise_constant",
     "polynomial_decay",
+    "queue_runner",
     "range_input_producer",
     "replica_device_setter",
     "shuffle_batch",

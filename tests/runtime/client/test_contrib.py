@@ -200,3 +200,25 @@ def test_streaming_metrics_take_the_predictions_first():
 def test_a_vocabulary_is_refused_if_a_word_is_repeated():
     with pytest.raises(ValueError, match="b'a' is repeated"):
         tf.contrib.lookup.index_table_from_tensor(["a", "b", "a"])
+
+
+@pytest.mark.parametrize("outputs", [None, 3])
+def test_a_separable_convolution_mixes_the_channels_only_if_it_has_outputs(outputs):
+    x = np.random.default_rng(0).random((1, 3, 3, 2), np.float32)
+    y = slim.separable_conv2d(x, outputs, 3, 2, padding="VALID", activation_fn=None, scope="s")
+    parts = ["depthwise_weights", *["pointwise_weights"] * bool(outputs), "biases"]
+    assert names() == [f"s/{part}" for part in parts]
+    y, (filters, *mixing, _) = started().run([y, tf.global_variables()])
+    want = np.einsum("hwc,hwcm->cm", x[0], filters).ravel()
+    np.testing.assert_allclose(y.ravel(), want @ mixing[0][0, 0] if mixing else want, atol=1e-6)
+
+
+def test_an_embedding_is_shared_and_variables_are_chosen_by_scope():
+    first = layers.embed_sequence([[2, 0]], 3, 4, scope="words")
+    again = layers.embed_sequence([2], scope="words", reuse=True)
+    layers.fully_connected(ROWS, 1, scope="head")
+    [table] = slim.get_variables_to_restore(exclude=["head"])
+    assert table.name == "words/embeddings:0"
+    assert len(slim.get_variables_to_restore(["head"], ["head/b"])) == 1
+    first, again, table = started().run([first, again, table])
+    np.testing.assert_equal([first[0], again], [table[[2, 0]], table[[2]]])

@@ -291,6 +291,21 @@ def program_metrics_of_ranks_and_curves(tf, session):
     return follow(tf, session, ranks + others, [{}, {}])[2:]
 
 
+def program_metrics_of_trade_offs_and_angles(tf, session):
+    scores, metrics = tf.constant(normal(0, 6, 4)), tf.metrics
+    labels = np.int64([[0, 1], [3, 3], [2, 9], [1, 0], [0, 0], [2, 3]])
+    truths, chances, unit = normal(1, 6, 4) > 0, tf.sigmoid(scores), tf.nn.l2_normalize(scores, 1)
+    found = [
+        metrics.sensitivity_at_specificity(truths, chances, 0.4),
+        metrics.specificity_at_sensitivity(truths, chances, 0.7, chances, 9),
+        metrics.mean_cosine_distance(unit, unit[::-1], 1, chances[:, :1]),
+        metrics.average_precision_at_k(labels, scores, 3),
+        metrics.average_precision_at_k(labels[:, 0], scores, 2, np.arange(6.0)),
+    ]
+    loss = tf.nn.weighted_cross_entropy_with_logits(targets=chances, logits=scores, pos_weight=2)
+    return follow(tf, session, found, [{}, {}])[2:], session.run(loss)
+
+
 def program_overridden_gradients(tf, session):
     @tf.RegisterGradient(name := f"Clipped{uuid.uuid4().hex}")
     def clipped(op, dy):

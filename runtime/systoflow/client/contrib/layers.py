@@ -29,11 +29,13 @@ from systoflow.framework import (
     Tensor,
     TensorInput,
     TensorLike,
+    TensorShape,
     control_dependencies,
     convert_to_tensor,
     identity,
 )
 from systoflow.ops.activations import relu
+from systoflow.ops.convolution import conv2d, depthwise_conv2d
 from systoflow.ops.network import NoiseShape, batch_normalization, moments
 
 _FORMATS = {None: "channels_last", "NHWC": "channels_last", "NCHW": "channels_first"}
@@ -41,9 +43,8 @@ _FORMATS = {None: "channels_last", "NHWC": "channels_last", "NCHW": "channels_fi
 
 class _OldNames(Layer):
     def add_weight(self, name: str, *settings: Any, **options: Any) -> Variable:
-        return super().add_weight(
-            {"kernel": "weights", "bias": "biases"}[name], *settings, **options
-        )
+        old_name = name.replace("kernel", "weights").replace("bias", "biases")
+        return super().add_weight(old_name, *settings, **options)
 
 
 class _Dense(_OldNames, products.Dense): ...
@@ -53,6 +54,31 @@ class _Conv2D(_OldNames, products.Conv2D): ...
 
 
 class _Conv2DTranspose(_OldNames, products.Conv2DTranspose): ...
+
+
+class _Separable(_OldNames, products.Conv2D):
+    def __init__(
+        self, filters: int | None, multiplier: int, *settings: Any, **options: Any
+    ) -> None:
+        super().__init__(filters or 1, *settings, **options)
+        self._multiplier, self._mixes = multiplier, filters is not None
+
+    def build(self, input_shape: TensorShape) -> None:
+        channels = self._channels(input_shape)
+        shape = *self.kernel_size, channels, self._multiplier
+        self._depthwise = self.add_weight("depthwise_kernel", shape, None, *self._kernel)
+        if self._mixes:
+            self._add_weights(
+                1, 1, channels * self._multiplier, self.filters, name="pointwise_kernel"
+            )
+        elif self.use_bias:
+            self.bias = self.add_weight("bias", [channels * self._multiplier], None, *self._bias)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        y = depthwise_conv2d(inputs, self._depthwise, self.strides, **self._window())
+        if self._mixes:
+            y = conv2d(y, self.kernel, 1, "VALID", data_format=self._layout)
+        return self._finish(y, self._layout)
 
 
 def _product(
@@ -130,6 +156,32 @@ def conv2d_transpose(
     """A transposed convolution, with the options of `fully_connected`."""
     window = num_outputs, kernel_size, stride, padding, _FORMATS[data_format]
     return _product(_Conv2DTranspose, "Conv2d_transpose", inputs, window, *settings, **options)
+
+
+@add_arg_scope
+def separable_conv2d(
+    inputs: TensorInput,
+    num_outputs: int | None,
+    kernel_size: Sizes,
+    depth_multiplier: int = 1,
+    stride: Sizes = 1,
+    padding: str = "SAME",
+    data_format: str = "NHWC",
+    rate: Sizes = 1,
+    *settings: Any,
+    **options: Any,
+) -> Tensor:
+    """A convolution of each channel apart and then, unless `num_outputs` is None, one of 1x1."""
+    window = (
+        num_outputs,
+        depth_multiplier,
+        kernel_size,
+        stride,
+        padding,
+        _FORMATS[data_format],
+        rate,
+    )
+    return _product(_Separable, "SeparableConv2d", inputs, window, *settings, **options)
 
 
 def _pooling(pool: Callable[..., Tensor]) -> Callable[..., Tensor]:

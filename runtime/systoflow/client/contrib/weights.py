@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from systoflow import ops
 from systoflow.client.state import initializers
 from systoflow.client.state.scopes import Regularizer
-from systoflow.client.state.variables import Variable
+from systoflow.client.state.variables import Variable, global_variables
 from systoflow.framework import (
     DTypeLike,
     GraphKeys,
@@ -16,6 +16,7 @@ from systoflow.framework import (
     TensorLike,
     dtypes,
     get_default_graph,
+    nest,
 )
 from systoflow.ops.network import l2_loss
 
@@ -69,3 +70,12 @@ def apply_regularization(
     penalties = [0.0 if (loss := regularizer(x)) is None else loss for x in weights]
     graph.add_to_collection(GraphKeys.REGULARIZATION_LOSSES, total := ops.add_n(penalties))
     return total
+
+
+def get_variables_to_restore(
+    include: Iterable[str] | None = None, exclude: Iterable[str] | None = None
+) -> list[Variable]:
+    """The global variables whose names start as a pattern in `include` does, but not `exclude`."""
+    left_out = {x.name for scope in nest.as_list(exclude or ()) for x in global_variables(scope)}
+    scopes = [None] if include is None else nest.as_list(include)
+    return [x for scope in scopes for x in global_variables(scope) if x.name not in left_out]

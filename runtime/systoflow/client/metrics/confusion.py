@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Unpack
-
-import numpy as np
 
 from systoflow import ops
 from systoflow.client.metrics.totals import (
@@ -17,28 +15,26 @@ from systoflow.client.metrics.totals import (
     weights_for,
 )
 from systoflow.framework import (
-    Array,
     DTypeLike,
     Tensor,
     TensorInput,
-    control_dependencies,
     dtypes,
     identity,
 )
 
-_OUTCOMES = {  # The label, and the prediction.
+OUTCOMES = {  # The label, and the prediction.
     "true_positives": (True, True),
     "false_negatives": (True, False),
     "true_negatives": (False, False),
     "false_positives": (False, True),
 }
-_TINY = 1e-7
 
 
-def _count(
+def count_of(
     outcome: str, truths: Tensor, answers: Tensor, weights: Tensor, axis: int | None
 ) -> Tensor:
-    truth, answer = _OUTCOMES[outcome]
+    """The weights of the answers with this outcome, summed along `axis` or over all."""
+    truth, answer = OUTCOMES[outcome]
     matches = ops.equal(truths, truth) & ops.equal(answers, answer)
     return ops.reduce_sum(ops.cast(matches, dtypes.float32) * weights, axis)
 
@@ -56,7 +52,7 @@ def _of_counts(
             truths, answers = (ops.cast(x, dtypes.bool) for x in paired(labels, predictions))
             weights = weights_for(answers, weights)
             counts = {
-                "count" if key == name else f"{key}/count": _count(
+                "count" if key == name else f"{key}/count": count_of(
                     key, truths, answers, weights, None
                 )
                 for key in outcomes
@@ -67,121 +63,29 @@ def _of_counts(
     return metric
 
 
-def _share(right: Tensor, wrong: Tensor) -> Tensor:
+def share(right: Tensor, wrong: Tensor) -> Tensor:
+    """The share that is right, or 0 if there are none."""
     return ops.div_no_nan(right, right + wrong)
 
 
 true_positives, false_negatives, true_negatives, false_positives = (
     _of_counts(key, f"How often a label is {truth} and its prediction {answer}.", identity, key)
-    for key, (truth, answer) in _OUTCOMES.items()
+    for key, (truth, answer) in OUTCOMES.items()
 )
 precision = _of_counts(
     "precision",
     "The share of the true predictions whose labels are true.",
-    _share,
+    share,
     "true_positives",
     "false_positives",
 )
 recall = _of_counts(
     "recall",
     "The share of the true labels whose predictions are true.",
-    _share,
+    share,
     "true_positives",
     "false_negatives",
 )
-
-
-def auc(
-    labels: TensorInput,
-    predictions: TensorInput,
-    weights: TensorInput | None = None,
-    num_thresholds: int = 200,
-    *,
-    curve: str = "ROC",
-    summation_method: str = "trapezoidal",
-    **options: Unpack[Options],
-) -> Metric:
-    """The area under the "ROC" or the "PR" curve. Predictions lie in [0, 1].
-
-    Trapezoids overrate a "PR" curve; "careful_interpolation" follows it between the thresholds.
-    """
-    if summation_method not in (methods := ("trapezoidal", "careful_interpolation")):
-        raise ValueError(f"summation_method must be one of {methods}, got {summation_method!r}")
-    if curve not in ("ROC", "PR"):
-        raise ValueError(f'curve must be "ROC" or "PR", got {curve!r}')
-    thresholds = np.linspace(0, 1, num_thresholds, dtype=np.float32)[:, None]
-    thresholds[[0, -1]] += [[-_TINY], [_TINY]]
-
-    def area(hits: Tensor, misses: Tensor, rejections: Tensor, alarms: Tensor) -> Tensor:
-        if curve == "PR" and summation_method == "careful_interpolation":
-            return _interpolated_area(hits, misses, hits + alarms)
-        tiny = 10 * _TINY
-        found = (hits + tiny) / (hits + misses + tiny)
-        if curve == "ROC":
-            x, y = alarms / (alarms + rejections + tiny), found
-        else:
-            x, y = found, (hits + tiny) / (hits + alarms + tiny)
-        return ops.reduce_sum((x[:-1] - x[1:]) * (y[:-1] + y[1:]) / 2)
-
-    with metric_scope("auc", options, labels, predictions, weights):
-        counts = _counts_above(thresholds, labels, predictions, weights, *_OUTCOMES)
-        return running(area, counts, options)
-
-
-def _interpolated_area(hits: Tensor, misses: Tensor, answers: Tensor) -> Tensor:
-    """The integral of precision, if hits are linear in the true answers between thresholds."""
-    gained = hits[:-1] - hits[1:]
-    slope = ops.div_no_nan(gained, answers[:-1] - answers[1:])
-    growth = ops.where_v2(answers[1:] > 0, ops.div_no_nan(answers[:-1], answers[1:]), 1.0)
-    pieces = slope * (gained + (hits[1:] - slope * answers[1:]) * ops.log(growth))
-    return ops.reduce_sum(ops.div_no_nan(pieces, hits[1:] + misses[1:]))
-
-
-def _counts_above(
-    thresholds: Array,
-    labels: TensorInput,
-    predictions: TensorInput,
-    weights: TensorInput | None,
-    *outcomes: str,
-) -> dict[str, Tensor]:
-    """A count for each of a column of thresholds, above which a prediction means true."""
-    labels, predictions = paired(labels, predictions)
-    chances = ops.cast(predictions, dtypes.float32)
-    is_valid = ops.reduce_all((chances >= 0) & (chances <= 1))
-    with control_dependencies([ops.Assert(is_valid, ["predictions must be in [0, 1]"])]):
-        answers = ops.reshape(chances, [1, -1]) > thresholds
-    truths = ops.reshape(ops.cast(labels, dtypes.bool), [1, -1])
-    weights = ops.reshape(weights_for(chances, weights), [1, -1])
-    return {key: _count(key, truths, answers, weights, 1) for key in outcomes}
-
-
-def _at_thresholds(
-    name: str, formula: Callable[..., Tensor], *outcomes: str
-) -> Callable[..., Metric]:
-    def metric(
-        labels: TensorInput,
-        predictions: TensorInput,
-        thresholds: Sequence[float],
-        weights: TensorInput | None = None,
-        **options: Unpack[Options],
-    ) -> Metric:
-        column = np.array(thresholds, np.float32)[:, None]
-        with metric_scope(f"{name}_at_thresholds", options, labels, predictions, weights):
-            counts = _counts_above(column, labels, predictions, weights, *outcomes)
-            return running(formula, counts, options)
-
-    metric.__doc__ = f"`{name}` at each threshold, above which a prediction in [0, 1] is true."
-    return metric
-
-
-precision_at_thresholds = _at_thresholds("precision", _share, "true_positives", "false_positives")
-recall_at_thresholds = _at_thresholds("recall", _share, "true_positives", "false_negatives")
-(
-    true_positives_at_thresholds,
-    false_negatives_at_thresholds,
-    true_negatives_at_thresholds,
-    false_positives_at_thresholds,
-) = (_at_thresholds(key, identity, key) for key in _OUTCOMES)
 
 
 def _matrix(

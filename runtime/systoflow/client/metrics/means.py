@@ -113,6 +113,19 @@ def mean_relative_error(
         return _mean(ops.div_no_nan(errors, ops.cast(sizes, errors.dtype)), weights, options)
 
 
+def mean_cosine_distance(
+    labels: TensorInput,
+    predictions: TensorInput,
+    dim: int,
+    weights: TensorInput | None = None,
+    **options: Unpack[Options],
+) -> Metric:
+    """The mean of 1 - labels · predictions, for vectors along `dim` that have a length of 1."""
+    with metric_scope("mean_cosine_distance", options, labels, predictions, weights):
+        cosines = ops.reduce_sum(ops.multiply(*paired(labels, predictions)), dim, keepdims=True)
+        return _mean(cosines, weights, options, lambda *sums: 1 - ops.div_no_nan(*sums))
+
+
 def percentage_below(
     values: TensorInput,
     threshold: float,

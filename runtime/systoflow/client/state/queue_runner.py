@@ -13,6 +13,8 @@ from systoflow.client.state.queues import QueueBase
 from systoflow.framework import Fetch, GraphKeys, Operation, errors, get_default_graph
 from systoflow.framework.forking import free_after_fork
 
+__all__ = ["QueueRunner", "add_queue_runner", "start_queue_runners"]
+
 
 class Coordinator(Protocol):
     """What a runner's threads need of `tf.train.Coordinator`."""

@@ -19,6 +19,7 @@ from systoflow.framework import (
     dtypes,
     errors,
 )
+from systoflow.ops import ensure_shape
 from systoflow.ops.image.colours import convert_image_dtype
 from systoflow.ops.rules import with_rank
 from systoflow.ops.strings import require_strings, shown
@@ -116,9 +117,19 @@ def decode_png(
 
 
 def decode_jpeg(
-    contents: TensorInput, channels: int = 0, *, dct_method: str = "", name: str | None = None
+    contents: TensorInput,
+    channels: int = 0,
+    *,
+    fancy_upscaling: bool = True,
+    try_recover_truncated: bool = False,
+    acceptable_fraction: float = 1,
+    dct_method: str = "",
+    name: str | None = None,
 ) -> Tensor:
-    """Like `decode_png`. The arithmetic is always that of the method "INTEGER_ACCURATE"."""
+    """Like `decode_png`, whatever the other arguments say: a file that is cut short is an error.
+
+    The arithmetic is always that of the method "INTEGER_ACCURATE".
+    """
     return decode_png(contents, channels, name=name)
 
 
@@ -145,6 +156,11 @@ def encode_png(image: TensorInput, compression: int = -1, name: str | None = Non
     return ENCODE_IMAGE(image, format="PNG", compress_level=compression, name=name)
 
 
-def encode_jpeg(image: TensorInput, *, quality: int = 95, name: str | None = None) -> Tensor:
-    """A JPEG file of a grey or RGB picture of uint8."""
+def encode_jpeg(
+    image: TensorInput, format: str = "", quality: int = 95, *, name: str | None = None
+) -> Tensor:
+    """A JPEG file of a picture of uint8. A `format`, "grayscale" or "rgb", is checked."""
+    if format not in (channels := {"": None, "grayscale": 1, "rgb": 3}):
+        raise ValueError(f"format must be one of {list(channels)}, got {format!r}")
+    image = ensure_shape(image, [None, None, channels[format]])
     return ENCODE_IMAGE(image, format="JPEG", quality=quality, name=name)

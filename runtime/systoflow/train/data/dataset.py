@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Sequence
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,7 +21,6 @@ from systoflow.framework import (
     TensorInput,
     TensorLike,
     TensorShape,
-    common_shape,
     control_dependencies,
     convert_to_tensor,
     dtypes,
@@ -145,11 +145,7 @@ class Dataset(Description):
 
     def concatenate(self, dataset: Dataset) -> Dataset:
         """These elements, and then those of `dataset`."""
-        elements.check_alike(self.element_spec, _dataset(dataset).element_spec, shapes_too=False)
-        others = iter(nest.flatten(dataset.element_spec))
-        spec = elements.reshaped(
-            self.element_spec, lambda x: common_shape(x.shape.sizes, next(others).shape.sizes)
-        )
+        spec = elements.common_spec(self.element_spec, _dataset(dataset).element_spec)
         # One stage however many are joined, or a loop that joins them would nest too deeply.
         earlier = self._sources if self._stage == "concatenate" else [self]
         return Dataset(spec, "concatenate", [*earlier, dataset])
@@ -256,6 +252,19 @@ class Dataset(Description):
         _dense(self.element_spec, "put in windows")
         spec = elements.reshaped(self.element_spec, lambda x: TensorShape([None]) + x.shape)
         return Windows(Dataset(spec, "window", [self], (), [*batches._tensors, *steps]))
+
+    def reduce(self, initial_state: Nest[TensorInput], reduce_func: Callable[..., object]) -> Any:
+        """The state that is left once `reduce_func(state, element)` has had every element."""
+        first = elements.as_element(initial_state)
+        spec = elements.spec_of(first)
+        while True:  # Until the state's shapes allow for all that the function does to them.
+            function, captured, result = trace(reduce_func, (spec, self.element_spec))
+            narrow, spec = spec, elements.common_spec(spec, elements.spec_of(result))
+            if elements.flat_specs(narrow) == elements.flat_specs(spec):
+                break
+        start = elements.tensors_of(first)
+        last = Dataset(spec, "reduce", [self], [function, len(start)], [*start, *captured])
+        return iterators.get_single_element(last)
 
     def with_options(self, options: Options) -> Dataset:
         """This dataset, as no option changes how it runs."""

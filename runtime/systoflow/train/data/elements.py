@@ -18,6 +18,7 @@ from systoflow.framework import (
     Tensor,
     TensorShape,
     are_compatible,
+    common_shape,
     convert_to_tensor,
     nest,
 )
@@ -155,3 +156,10 @@ def check_alike(expected: ElementSpec, given: ElementSpec, shapes_too: bool) -> 
         for a, b in pairs
     ):
         raise TypeError(f"expected elements of {expected}, got {given}")
+
+
+def common_spec(a: ElementSpec, b: ElementSpec) -> ElementSpec:
+    """What is known of an element that has one spec or the other. Only their shapes may differ."""
+    check_alike(a, b, shapes_too=False)
+    others = iter(nest.flatten(b))
+    return reshaped(a, lambda x: common_shape(x.shape.sizes, next(others).shape.sizes))

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-
 from systoflow import ops
-from systoflow.framework import DType, Tensor, TensorInput, constant, dtypes
+from systoflow.framework import Tensor, TensorInput, dtypes
 from systoflow.framework.records import compression_of
-from systoflow.ops.decoding import FileNames, decode_csv, path_tensor
+from systoflow.ops.decoding import FileNames, path_tensor
 from systoflow.ops.rules import static_value
 from systoflow.train.data.dataset import Dataset, integer
 from systoflow.train.data.elements import check_alike, declared_spec
@@ -15,11 +13,18 @@ from systoflow.train.data.elements import check_alike, declared_spec
 _STRING = declared_spec(dtypes.string, [])
 
 
-def _names(filenames: FileNames | Dataset) -> Dataset:
+def file_names(filenames: FileNames | Dataset) -> Dataset:
+    """One name, several, or a dataset of names, as the last."""
     if not isinstance(filenames, Dataset):
         return Dataset.from_tensor_slices(ops.reshape(path_tensor(filenames), [-1]))
     check_alike(_STRING, filenames.element_spec, shapes_too=True)
     return filenames
+
+
+def compression_name(compression: str | Tensor | None) -> str:
+    """A `compression_type`, which may be a constant tensor, as a stage takes it."""
+    value = static_value(compression, "compression_type")
+    return compression_of(value.decode() if type(value) is bytes else value)
 
 
 class _Records(Dataset):
@@ -28,11 +33,19 @@ class _Records(Dataset):
         filenames: FileNames | Dataset,
         kind: str,
         compression: str | Tensor | None,
+        at_once: TensorInput | None,
         *settings: Tensor,
     ) -> None:
-        compression = static_value(compression, "compression_type")
-        name = compression_of(compression.decode() if type(compression) is bytes else compression)
-        super().__init__(_STRING, "files", [_names(filenames)], [kind, name], settings)
+        def records(names: FileNames | Dataset) -> Dataset:
+            options = kind, compression_name(compression)
+            return Dataset(_STRING, "files", [file_names(names)], options, settings)
+
+        whole = (
+            records(filenames)
+            if at_once is None
+            else file_names(filenames).interleave(records, at_once)
+        )
+        super().__init__(_STRING, whole._stage, whole._sources, whole._options, whole._tensors)
 
 
 class TFRecordDataset(_Records):
@@ -48,13 +61,7 @@ class TFRecordDataset(_Records):
         buffer_size: TensorInput | None = None,
         num_parallel_reads: TensorInput | None = None,
     ) -> None:
-        if num_parallel_reads is None:
-            super().__init__(filenames, "tfrecord", compression_type)
-        else:
-            turns = _names(filenames).interleave(
-                lambda name: TFRecordDataset(name, compression_type), num_parallel_reads
-            )
-            Dataset.__init__(self, _STRING, "concatenate", [turns])
+        super().__init__(filenames, "tfrecord", compression_type, num_parallel_reads)
 
 
 class TextLineDataset(_Records):
@@ -65,8 +72,9 @@ class TextLineDataset(_Records):
         filenames: FileNames | Dataset,
         compression_type: str | Tensor | None = None,
         buffer_size: TensorInput | None = None,
+        num_parallel_reads: TensorInput | None = None,
     ) -> None:
-        super().__init__(filenames, "lines", compression_type)
+        super().__init__(filenames, "lines", compression_type, num_parallel_reads)
 
 
 class FixedLengthRecordDataset(_Records):
@@ -80,32 +88,13 @@ class FixedLengthRecordDataset(_Records):
         footer_bytes: TensorInput | None = None,
         buffer_size: TensorInput | None = None,
         compression_type: str | Tensor | None = None,
+        num_parallel_reads: TensorInput | None = None,
     ) -> None:
         sizes = (0 if size is None else size for size in (record_bytes, header_bytes, footer_bytes))
         super().__init__(
-            filenames, "fixed", compression_type, *(integer(n, "a size") for n in sizes)
+            filenames,
+            "fixed",
+            compression_type,
+            num_parallel_reads,
+            *(integer(n, "a size") for n in sizes),
         )
-
-
-class CsvDataset(Dataset):
-    """A tuple for each line of CSV files. A column with a type for a default must not be empty."""
-
-    def __init__(
-        self,
-        filenames: FileNames | Dataset,
-        record_defaults: Iterable[TensorInput | DType],
-        compression_type: str | Tensor | None = None,
-        buffer_size: TensorInput | None = None,
-        header: bool = False,
-        field_delim: str = ",",
-        use_quote_delim: bool = True,
-        na_value: str = "",
-        select_cols: Sequence[int] | None = None,
-    ) -> None:
-        defaults = [constant([], x) if isinstance(x, DType) else x for x in record_defaults]
-        form = field_delim, use_quote_delim, None, na_value, select_cols
-        lines = _names(filenames).flat_map(
-            lambda name: TextLineDataset(name, compression_type).skip(int(header))
-        )
-        rows = lines.map(lambda line: tuple(decode_csv(line, defaults, *form)))
-        super().__init__(rows.element_spec, "concatenate", [rows])

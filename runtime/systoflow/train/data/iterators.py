@@ -5,6 +5,7 @@ An iterator's handle is the name under which its session keeps it, on the task w
 
 from __future__ import annotations
 
+import itertools
 import threading
 import weakref
 from collections.abc import Callable
@@ -135,6 +136,18 @@ def _next(context: KernelContext, handle: Array, *, layout: Layout) -> list[Arra
     return list(map(frozen, item))  # A cache may hold them too.
 
 
+def _only(context: KernelContext, *values: Array, plan: Plan, layout: Layout) -> list[Array]:
+    items: list[Item] = _within(context, list, itertools.islice(build(plan, iter(values)), 2))
+    found = []
+    for item in items:
+        if isinstance(item, errors.OpError):
+            raise item
+        found.append(list(item))
+    if len(found) != 1:
+        raise ValueError(f"expected one element, but the dataset has {'more' if found else 'none'}")
+    return found[0]
+
+
 ITERATOR = define_op(
     "Iterator", infer=lambda **_: Spec(dtypes.string, ()), cpu=_handle, stateful=True
 )
@@ -143,6 +156,14 @@ GET_NEXT = define_op(
     "IteratorGetNext",
     infer=lambda handle, *, layout: [Spec(*entry) for entry in layout],
     cpu=_next,
+    gradient=not_differentiable,
+    multi_output=True,
+    stateful=True,
+)
+ONLY_ELEMENT = define_op(
+    "DatasetToSingleElement",
+    infer=lambda *_, plan, layout: [Spec(*entry) for entry in layout],
+    cpu=_only,
     gradient=not_differentiable,
     multi_output=True,
     stateful=True,
@@ -254,6 +275,13 @@ def make_one_shot_iterator(dataset: Description) -> Iterator:
                 "iterator starts: use make_initializable_iterator"
             )
     return Iterator(_new_handle(element_spec, (inputs, dataset._plan())), element_spec)
+
+
+def get_single_element(dataset: Description) -> Any:
+    """The element of a dataset that has just one. Each step goes through the dataset anew."""
+    attrs: dict[str, object] = {"plan": dataset._plan(), "layout": _layout(dataset.element_spec)}
+    tensors = ONLY_ELEMENT.outputs(*dataset._inputs(), name=None, **attrs)
+    return elements.element_of(dataset.element_spec, tensors)
 
 
 def get_output_types(dataset_or_iterator: elements.HasElements) -> Nest[DType]:

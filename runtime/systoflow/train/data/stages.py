@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -19,10 +20,12 @@ from systoflow.framework.errors import (
     OpError,
     OutOfRangeError,
 )
+from systoflow.ops.decoding import csv_form
 from systoflow.ops.python_calls import as_argument, function_of
 from systoflow.ops.sampling import Seeds
 from systoflow.ops.stacking import padded, stacked, stacked_sparse
 from systoflow.train.data.cache_file import cached_in_file
+from systoflow.train.data.csv_file import csv_rows
 from systoflow.train.data.pipeline import (
     Element,
     Item,
@@ -89,6 +92,14 @@ def _files(names: Items, kind: str, compression: str, *settings: Array) -> Items
                 yield [np.array(record, object)]
         except OpError as error:
             yield as_item(error)
+
+
+@stage("csv")
+def _csv(
+    compression: str, header: bool, settings: tuple[Any, ...], name: Array, *defaults: Array
+) -> Items:
+    form = csv_form(len(defaults), *settings)
+    return csv_rows(os.fsdecode(name.item()), compression, header, form, defaults)
 
 
 @stage("map")
@@ -291,23 +302,62 @@ def _window(source: Items, size: Array, drop: Array, shift: Array, stride: Array
         rows = rows[step:]
 
 
-@stage("buckets")
-def _buckets(source: Items, sizes: Sequence[int], shapes: Sequence[Dims], *fills: Array) -> Items:
-    """Padded batches of the elements that share a first value, which is left out."""
-    waiting: list[list[Element]] = [[] for _ in sizes]
+@stage("groups")
+def _groups(source: Items) -> Items:
+    """Of elements that start with a key and a size: the key, and that many as one value."""
+    waiting: defaultdict[int, list[Element]] = defaultdict(list)
 
-    def emptied(bucket: int) -> Item:
-        columns, waiting[bucket] = zip(*waiting[bucket], strict=True), []
-        return attempt(lambda: list(map(padded, columns, shapes, fills)))
+    def emptied(key: int) -> Element:
+        rows = np.empty((), object)
+        rows[()] = waiting.pop(key)
+        return [np.array(key, np.int64), rows]
 
     for item in source:
         if isinstance(item, OpError):
             yield item
             continue
-        waiting[bucket := int(item[0])].append(item[1:])
-        if len(waiting[bucket]) == sizes[bucket]:
-            yield emptied(bucket)
-    yield from (emptied(bucket) for bucket, rows in enumerate(waiting) if rows)
+        waiting[key := int(item[0])].append(item[2:])
+        if len(waiting[key]) >= _positive(item[1], "window_size"):
+            yield emptied(key)
+    yield from map(emptied, sorted(waiting))
+
+
+@stage("group")
+def _group(rows: Array) -> Items:
+    yield from rows.item()
+
+
+@stage("choose")
+def _choose(choices: Items, *sources: Items) -> Items:
+    """For each choice, the next item of that source, unless it is used up."""
+    left = dict(enumerate(map(iter, sources)))
+    for choice in choices:
+        if isinstance(choice, OpError):
+            yield choice
+        elif (number := int(choice[0])) not in range(len(sources)):
+            raise ValueError(f"there is no dataset {number} among {len(sources)}")
+        elif number in left and (item := next(left[number], None)) is not None:
+            yield item
+        else:
+            left.pop(number, None)
+            if not left:
+                return
+            yield from interruption()
+
+
+@stage("reduce")
+def _reduce(source: Items, function: GraphDef, count: int, *values: Array) -> Items:
+    """One element: the state, which starts as the first `count` values, after the last."""
+    state: Element = values[:count]
+    step = loaded(function, values[count:])
+    for item in source:
+        current_context.get().step.check()
+        if isinstance(
+            result := item if isinstance(item, OpError) else step([*state, *item]), OpError
+        ):
+            raise result
+        state = result
+    yield state
 
 
 @stage("prefetch")

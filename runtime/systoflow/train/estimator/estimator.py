@@ -33,6 +33,7 @@ from systoflow.train.estimator.warm_start import WarmStartSettings, warm_started
 from systoflow.train.hook import SessionRunHook
 from systoflow.train.hooks import CheckpointSaverListener, StopAtStepHook
 from systoflow.train.monitored_session import MonitoredSession
+from systoflow.train.saved_model.builder import Assets
 from systoflow.train.scaffold import ChiefSessionCreator
 from systoflow.train.steps import create_global_step
 
@@ -148,18 +149,24 @@ class Estimator:
         self,
         export_dir_base: PathLike,
         serving_input_receiver_fn: ReceiverFn,
-        *,
+        assets_extra: Assets | None = None,
         as_text: bool = False,
         checkpoint_path: PathLike | None = None,
         strip_default_attrs: bool = True,
     ) -> bytes:
-        """Write a saved model in a new folder that is named by the time, and give its path."""
+        """Write a saved model in a new folder that is named by the time, and give its path.
+
+        `assets_extra` has files to copy into its folder "assets.extra", by their names there.
+        """
         checkpoint = checkpoint_path or self._required_checkpoint()
         with self._new_graph():
             receiver = serving_input_receiver_fn()
             spec = self.model_fn(receiver.features, None, ModeKeys.PREDICT, self.config)
             base = os.fsdecode(export_dir_base)
-            return os.fsencode(inference.run_export(spec, receiver, self.config, checkpoint, base))
+            folder = inference.run_export(
+                spec, receiver, self.config, checkpoint, base, assets_extra
+            )
+        return os.fsencode(folder)
 
     export_savedmodel = export_saved_model
 

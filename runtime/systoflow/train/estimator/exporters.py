@@ -13,6 +13,7 @@ from systoflow.framework.atomic import write_atomically
 from systoflow.train.estimator.estimator import Estimator
 from systoflow.train.estimator.export import ReceiverFn
 from systoflow.train.estimator.inference import Results, numbered_folders
+from systoflow.train.saved_model.builder import Assets
 from systoflow.train.saved_model.manifest import MANIFEST, contains_saved_model
 
 _RESULTS = "evaluation.json"
@@ -45,13 +46,14 @@ class LatestExporter(Exporter):
         self,
         name: str,
         serving_input_receiver_fn: ReceiverFn,
-        *,
+        assets_extra: Assets | None = None,
         as_text: bool = False,
         exports_to_keep: int | None = 5,
     ) -> None:
         if exports_to_keep is not None and exports_to_keep < 1:
             raise ValueError(f"exports_to_keep must be positive, or None, got {exports_to_keep}")
         self.name, self._receiver_fn, self._kept = name, serving_input_receiver_fn, exports_to_keep
+        self._assets = assets_extra
 
     def export(
         self,
@@ -64,7 +66,7 @@ class LatestExporter(Exporter):
         if not self._is_wanted(export_path, eval_result, is_the_final_export):
             return None
         folder = estimator.export_saved_model(
-            export_path, self._receiver_fn, checkpoint_path=checkpoint_path
+            export_path, self._receiver_fn, self._assets, checkpoint_path=checkpoint_path
         )
         numbers = {key: x.item() for key, x in eval_result.items() if isinstance(x, np.number)}
         write_atomically(os.path.join(os.fsdecode(folder), _RESULTS), json.dumps(numbers).encode())
@@ -81,9 +83,13 @@ class FinalExporter(LatestExporter):
     """Exports once, when training has ended."""
 
     def __init__(
-        self, name: str, serving_input_receiver_fn: ReceiverFn, *, as_text: bool = False
+        self,
+        name: str,
+        serving_input_receiver_fn: ReceiverFn,
+        assets_extra: Assets | None = None,
+        as_text: bool = False,
     ) -> None:
-        super().__init__(name, serving_input_receiver_fn, exports_to_keep=None)
+        super().__init__(name, serving_input_receiver_fn, assets_extra, exports_to_keep=None)
 
     def _is_wanted(self, export_path: str, results: Results, is_final: bool) -> bool:
         return is_final
@@ -105,12 +111,15 @@ class BestExporter(LatestExporter):
         serving_input_receiver_fn: ReceiverFn | None = None,
         *,
         compare_fn: Callable[[Results, Results], bool] = _loss_is_smaller,
+        assets_extra: Assets | None = None,
         as_text: bool = False,
         exports_to_keep: int | None = 5,
     ) -> None:
         if serving_input_receiver_fn is None:
             raise ValueError("an exporter needs a serving_input_receiver_fn")
-        super().__init__(name, serving_input_receiver_fn, exports_to_keep=exports_to_keep)
+        super().__init__(
+            name, serving_input_receiver_fn, assets_extra, exports_to_keep=exports_to_keep
+        )
         self._is_better = compare_fn
 
     def _is_wanted(self, export_path: str, results: Results, is_final: bool) -> bool:

@@ -26,7 +26,7 @@ from systoflow.train.estimator.spec import EstimatorSpec, scalar_loss
 from systoflow.train.hook import SessionRunHook, required_global_step
 from systoflow.train.hooks import FinalOpsHook
 from systoflow.train.monitored_session import MonitoredSession
-from systoflow.train.saved_model.builder import SavedModelBuilder
+from systoflow.train.saved_model.builder import Assets, SavedModelBuilder
 from systoflow.train.saved_model.signatures import tag_constants
 from systoflow.train.scaffold import ChiefSessionCreator, Scaffold
 
@@ -107,6 +107,7 @@ def run_export(
     config: RunConfig,
     checkpoint: PathLike,
     base: PathLike,
+    assets: Assets | None,
 ) -> str:
     """Write a saved model in a new folder of `base`, and give that folder."""
     outputs = spec.export_outputs or {
@@ -124,7 +125,7 @@ def run_export(
             main_op=scaffold.local_init_op,
             clear_devices=True,
         )
-    builder.save()
+    builder.save(assets_extra=assets)
     log.info("Exported %s", folder)
     return folder
 

@@ -19,6 +19,7 @@ from systoflow.framework import (
     nest,
     paths,
 )
+from systoflow.framework.atomic import write_atomically
 from systoflow.framework.paths import PathLike
 from systoflow.train.checkpoint_file import write_checkpoint
 from systoflow.train.saved_model import manifest
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
     from systoflow.client.session import Session
 
 __all__ = ["SavedModelBuilder"]
+
+Assets = Mapping[str, PathLike]
 
 _LEFT_BY_A_KILLED_WRITE = re.compile(r"graph-\d+\.npz|variables\.safetensors|\..*-partial")
 
@@ -115,16 +118,25 @@ class SavedModelBuilder:
             raise ValueError(f"a graph with the tags {sorted(entry.tags)} was added already")
         self._graphs.append((graph, entry))
 
-    def save(self, as_text: bool = False) -> bytes:
-        """Write the model, and give its manifest's path. It appears whole, or not at all."""
+    def save(self, as_text: bool = False, *, assets_extra: Assets | None = None) -> bytes:
+        """Write the model, and give its manifest's path. It appears whole, or not at all.
+
+        `assets_extra` has files to copy into its folder "assets.extra", by their names there.
+        """
         if self._values is None:
             raise AssertionError("call add_meta_graph_and_variables first")
         self._check_folder()
+        assets = {name: paths.read_bytes(source) for name, source in (assets_extra or {}).items()}
         paths.make_dirs(self._folder)
         for index, (graph, _) in enumerate(self._graphs):
             names = {name: name for name in _variables(graph)}
             write_graph(manifest.graph_file(self._folder, index), graph, names)
         write_checkpoint(os.path.join(self._folder, manifest.VARIABLES), self._values, "")
+        for name, contents in assets.items():
+            paths.make_dirs(
+                os.path.dirname(path := os.path.join(self._folder, "assets.extra", name))
+            )
+            write_atomically(path, contents)
         manifest.write_manifest(self._folder, [entry for _, entry in self._graphs])
         return os.fsencode(os.path.join(self._folder, manifest.MANIFEST))
 

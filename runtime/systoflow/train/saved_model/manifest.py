@@ -12,7 +12,7 @@ from systoflow.framework import TensorShape, as_dtype, errors, paths
 from systoflow.framework.atomic import write_atomically
 from systoflow.framework.paths import PathLike
 from systoflow.train.checkpoint_file import refuse_newer_format
-from systoflow.train.saved_model.signatures import SignatureDef, TensorInfo
+from systoflow.train.saved_model.signatures import SignatureDef, StoredShape, TensorInfo
 
 FORMAT = "systoflow-saved-model"
 FORMAT_VERSION = 1
@@ -98,7 +98,7 @@ def _why_none(folder: PathLike) -> str:
 def _meta_graph(entry: Any) -> MetaGraphDef:
     def tensors(listed: Any) -> dict[str, TensorInfo]:
         return {
-            key: TensorInfo(str(x["name"]), as_dtype(x["dtype"]), TensorShape(x["shape"]))
+            key: TensorInfo(str(x["name"]), as_dtype(x["dtype"]), StoredShape(x["shape"]))
             for key, x in listed.items()
         }
 

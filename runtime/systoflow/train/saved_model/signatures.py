@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 from systoflow.framework import DType, Graph, Tensor, TensorLike, TensorShape, get_default_graph
 
@@ -37,13 +38,22 @@ class signature_constants:
     CLASSIFY_OUTPUT_SCORES = "scores"
 
 
+class StoredShape(TensorShape):
+    """A shape that can also be read as TensorFlow's message is."""
+
+    @property
+    def dim(self) -> list[SimpleNamespace]:
+        """An object for each axis, whose `size` is -1 if it is unknown."""
+        return [SimpleNamespace(size=-1 if size is None else size) for size in self.sizes or ()]
+
+
 @dataclass(frozen=True)
 class TensorInfo:
     """A tensor of a saved graph. `name` can be fed and fetched once the graph is loaded."""
 
     name: str
     dtype: DType
-    tensor_shape: TensorShape
+    tensor_shape: StoredShape
 
 
 @dataclass(frozen=True)
@@ -60,7 +70,7 @@ def build_tensor_info(tensor: TensorLike) -> TensorInfo:
     if not isinstance(tensor, TensorLike):
         raise TypeError(f"a signature holds tensors, got {tensor!r:.80}")
     value = tensor.as_tensor()
-    return TensorInfo(value.name, value.dtype, value.shape)
+    return TensorInfo(value.name, value.dtype, StoredShape(value.shape))
 
 
 def get_tensor_from_tensor_info(

@@ -282,3 +282,70 @@ def program_eager_functions(tf, session):
     )
     results = [y, n, z, tf.gradients(z, x), tf.numpy_function(np.negative, [x], tf.float32)]
     return session.run(results), each(tf, session, lambda: doubled)
+
+
+def program_reductions(tf, session):
+    data, only = tf.data.Dataset, tf.data.experimental.get_single_element
+    rows, scale = data.from_tensor_slices({"x": [[1.0, 2], [3, 4]]}), tf.constant(2.0)
+    results = [
+        data.range(5).reduce(np.int64(0), lambda total, x: total + x),
+        data.range(0).reduce("none", lambda state, _: state),
+        rows.reduce((0, [0.0, 0]), lambda state, row: (state[0] + 1, state[1] + scale * row["x"])),
+        rows.reduce(tf.zeros([0]), lambda seen, row: tf.concat([seen, row["x"]], 0)),
+        data.from_tensor_slices(["1", "x"]).map(tf.string_to_number).reduce(0.0, tf.add),
+        only(rows.batch(2)),
+        only(rows),
+        only(rows.take(0)),
+    ]
+    found = [outcome(tf, lambda x=x: session.run(x)) for x in results * 2]
+    return found, outcome(tf, lambda: rows.reduce(0, lambda count, row: row["x"][0]))
+
+
+def program_groups_and_choices(tf, session):
+    data, more = tf.data.Dataset, tf.data.experimental
+    ramps, several = data.range(1, 8).map(tf.range), [data.range(3), data.range(10, 12)]
+
+    def padded(key, window):
+        return window.padded_batch(2, [None]).map(lambda x: (key, x))
+
+    found = each(
+        tf,
+        session,
+        lambda: ramps.apply(more.group_by_window(lambda x: -x[-1] % 3, padded, 2)),
+        lambda: data.range(9).apply(
+            more.group_by_window(lambda x: x % 2, lambda _, x: x.batch(9), None, lambda k: k + 2)
+        ),
+        lambda: more.choose_from_datasets(several, data.range(2).repeat(2)),
+        lambda: more.choose_from_datasets(several, data.range(2).repeat()),
+    )
+    [[_, drawn]] = each(tf, session, lambda: more.sample_from_datasets(several, [0.9, 0.1]))
+    return found, sorted(drawn)
+
+
+def program_csv_batches(tf, session):
+    Path("a.csv").write_text(
+        'y,n,big,x,text,none\n1,,1,2.5,"two\nlines",\n0,7,9876543210,3,"a ""b""",\n'
+    )
+    Path("b.csv").write_text("y,n,big,x,text,none\n1,NA,2,,c,\n")
+    Path("c.tsv").write_text("1\ta\n2\tb\n3\tc\n")
+
+    def table(*settings, **options):
+        options = {"num_epochs": 1, "shuffle": False, **options}
+        return tf.data.experimental.make_csv_dataset(*settings, **options)
+
+    def typed(dataset):
+        return {name: kind.name for name, kind in dataset.output_types.items()}
+
+    plain = {"header": False, "field_delim": "\t", "column_names": ["n", "s"]}
+    return typed(table("?.csv", 2, na_value="NA")), each(
+        tf,
+        session,
+        lambda: table("?.csv", 2, label_name="y", na_value="NA"),
+        lambda: table(
+            "a.csv", 2, select_columns=["text", "n"], column_defaults=[[-1.0], tf.string]
+        ),
+        lambda: table("c.tsv", 2, num_epochs=None, **plain).take(2),
+        lambda: table("a.csv", 2, label_name="z"),
+        lambda: table("c.tsv", 2, header=False),
+        lambda: tf.data.TextLineDataset(["c.tsv", "b.csv"], num_parallel_reads=2),
+    )

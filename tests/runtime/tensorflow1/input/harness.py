@@ -14,7 +14,7 @@ FILES = FIXTURES / "files"
 
 
 def programs():
-    modules = ("datasets", "parsing", "queues", "pictures")
+    modules = ("datasets", "parsing", "queues", "pictures", "columns")
     return {
         f"{module}.{name.removeprefix('program_')}": program
         for module in modules

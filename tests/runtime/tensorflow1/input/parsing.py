@@ -198,3 +198,21 @@ def program_event_files(tf, session):
     own = tf.Summary(value=[tf.Summary.Value(tag="own", simple_value=2)])
     again = tf.Summary.FromString(own.SerializeToString())
     return [last.step, [(x.tag, x.simple_value) for x in [*last.summary.value, *again.value]]]
+
+
+def program_tensors_as_strings(tf, session):
+    values = [np.float32([[1.5, 2]]), np.int64(-3), np.array([True]), np.uint8([]), [["a"], ["bc"]]]
+    tensors = list(map(tf.convert_to_tensor, values))
+    stored = session.run(list(map(tf.io.serialize_tensor, tensors)))
+    parsed = [tf.io.parse_tensor(data, x.dtype) for data, x in zip(stored, tensors, strict=True)]
+    parsed += [tf.io.parse_tensor(stored[0], tf.int32), tf.io.parse_tensor("text", tf.int32)]
+    texts = [tf.io.decode_base64(x) for x in (["YQ", "YQ==", "fn5-", ""], "Y!==")]
+    return [data.hex() for data in stored], [described(tf, session, x) for x in parsed + texts]
+
+
+def program_text_summary(tf, session):
+    [value] = tf.summary.Summary.FromString(
+        session.run(tf.summary.text("settings", tf.constant([["rate", "0.1"]])))
+    ).value
+    sizes = [dim.size for dim in value.tensor.tensor_shape.dim]
+    return value.tag, value.metadata.plugin_data.plugin_name, list(value.tensor.string_val), sizes

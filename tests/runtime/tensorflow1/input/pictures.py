@@ -169,3 +169,33 @@ def program_letterboxes_gamma_and_boxes(tf, session):
         image.non_max_suppression(boxes, scores, 9, 0.95, 0.2),
     ]
     return [described(tf, session, result) for result in results]
+
+
+def program_similarity(tf, session):
+    a, b = tf.constant(picture(2, 13, 12, 3)), tf.constant(picture(2, 13, 12, 3, seed=1))
+    blend = tf.cast(a // 2 + b // 2, tf.float32)
+    results = [
+        tf.image.ssim(a, a // 2, 255),
+        tf.image.ssim(tf.cast(a[0], tf.float32), blend[0], 255, filter_size=4, k2=0.1),
+    ]
+    return [described(tf, session, x) for x in results]
+
+
+def program_distorted_boxes(tf, session):
+    """The draws are not TensorFlow's, so this gives what must hold of them."""
+    sample, target = tf.image.sample_distorted_bounding_box, [[[0.5, 0.5, 0.75, 1.0]]]
+    limits = {"aspect_ratio_range": [1, 2], "area_range": [0.2, 0.5], "max_attempts": 1000}
+    crop = sample([40, 60, 3], target, min_object_covered=0.9, **limits)
+    begin, size, box = map(np.array, zip(*(session.run(crop) for _ in range(50)), strict=True))
+    begin, end, (height, width) = begin[:, :2], (begin + size)[:, :2], size.T[:2]
+    covered = np.prod(np.minimum(end, [30, 60]) - np.maximum(begin, [20, 30]), 1)
+    none = np.zeros((1, 0, 4), np.float32)
+    return [
+        bool((begin >= 0).all() and (end <= [40, 60]).all() and (covered >= 270).all()),
+        bool((abs(height * width - 840) <= 390).all() and (abs(width / height - 1.5) < 0.55).all()),
+        np.allclose(box[:, 0, 0], np.hstack([begin, end]) / [40, 60, 40, 60]),
+        len(set(height)) > 4,
+        session.run(sample([9, 4, 1], target, aspect_ratio_range=[3, 4], area_range=[0.9, 1]))[:2],
+        outcome(tf, lambda: session.run(sample([9, 4, 1], none))),
+        session.run(sample([9, 4, 1], none, use_image_if_no_bounding_boxes=True))[1][2],
+    ]

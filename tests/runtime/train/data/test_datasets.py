@@ -220,3 +220,40 @@ def test_a_sparse_tensor_is_cast_fed_and_evaluated(session):
 def test_a_loop_may_join_many_datasets(session):
     joined = functools.reduce(tf.data.Dataset.concatenate, [tf.data.Dataset.range(2)] * 1500)
     assert session.run(next_of(joined.batch(5000))).tolist() == [0, 1] * 1500
+
+
+def test_a_csv_file_may_have_empty_lines_and_a_bad_row_is_named_by_its_line(session, tmp_path):
+    (path := tmp_path / "a.csv").write_text('\nn,s\n1,"a\n\nb"\n \n2,5" nail\n,c\n\n')
+    row = next_of(tf.data.experimental.CsvDataset(path, [[7], [""]], header=True))
+    assert session.run(row) == (1, b"a\n\nb")
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"a\.csv, line 7: .* a quote"):
+        session.run(row)
+    assert drain(tf, session, row) == [(7, b"c")]
+
+
+@pytest.mark.parametrize(
+    ("contents", "cause"),
+    [
+        (b"x;y\n1;2\n", "to split at ';'"),
+        ("x,y\n1,2\n".encode("utf-16"), "UTF-16"),
+        (b"Sales\nx,y\n1,2\n", r"no column 'y' among \['Sales'\]"),
+        (b"", "does not start with the names"),
+    ],
+)
+def test_a_csv_file_whose_header_cannot_be_read_is_refused(tmp_path, contents, cause):
+    (tmp_path / "a.csv").write_bytes(contents)
+    with pytest.raises(ValueError, match=cause):
+        tf.data.experimental.make_csv_dataset(tmp_path / "a.csv", 1, label_name="y")
+
+
+def test_a_reduction_of_groups_is_kept_in_a_graph_file(session, tmp_path):
+    pairs = tf.data.experimental.group_by_window(lambda x: x % 2, lambda _, x: x.batch(2), 2)
+    dataset = tf.data.Dataset.range(4).apply(pairs)
+    total = dataset.reduce(np.int64(0), lambda total, pair: total + tf.reduce_prod(pair))
+    tf.save_graph(tmp_path / "graph.npz")
+    assert tf.Session(graph=tf.load_graph(tmp_path / "graph.npz")).run(total.name) == 3
+
+
+def test_a_reduction_is_done_at_once_in_eager_mode():
+    with tf.eager_mode():
+        assert tf.data.Dataset.range(4).reduce(np.int64(1), tf.add).numpy() == 7

@@ -1,6 +1,8 @@
 """No TensorFlow for this Python has tf.estimator, so the answers are worked out by hand."""
 
+import os
 import uuid
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -196,3 +198,25 @@ def test_arrays_are_batched_across_epochs_and_shuffled_in_step():
     assert sorted(np.concatenate(batches(shuffle=True))[:5]) == [0, 1, 2, 3, 4]
     with pytest.raises(ValueError, match="same number of rows"):
         tf.estimator.inputs.numpy_input_fn(X, X[1:], shuffle=False)
+
+
+def test_an_export_has_its_extra_assets_and_its_shapes(tmp_path):
+    (tmp_path / "words").write_text("a")
+    line, assets = estimator(tmp_path).train(points()), {"text/words.txt": tmp_path / "words"}
+    folder = Path(os.fsdecode(line.export_saved_model(tmp_path / "export", receiver, assets)))
+    assert (folder / "assets.extra/text/words.txt").read_text() == "a"
+    with tf.Session(graph=tf.Graph()) as session:
+        call = tf.saved_model.load(session, ["serve"], folder).signature_def["serving_default"]
+    assert [dim.size for dim in call.inputs["x"].tensor_shape.dim] == [-1, 1]
+
+
+def test_a_hook_adds_its_own_events_to_the_estimator_s_file(tmp_path):
+    class Marker(tf.train.SessionRunHook):
+        def after_run(self, run_context, run_values):
+            tf.summary.FileWriterCache.get(tmp_path).add_scalars({"mark": 1})
+
+    estimator(tmp_path).train(points(2), [Marker()])
+    tf.summary.FileWriterCache.clear()
+    [path] = tmp_path.glob("events.*")
+    tags = [x.tag for event in tf.train.summary_iterator(path) for x in event.summary.value]
+    assert sorted(tags) == ["loss", "mark", "mark"]
