@@ -131,7 +131,8 @@ class Accelerator:
         is_counted = self.options.backend != "fast"
         estimates = split_by_layer(compiled.estimator(entry).at(run.values).records)
         stretches = split_by_layer(run.records) if is_counted else estimates
-        share = compiled.attribution(entry).shared
+        attribution = compiled.attribution(entry)
+        share, own_reads = attribution.shared, attribution.own_reads(stretches)
         counted, estimated = share(stretches) if is_counted else [], share(estimates)
         layers = (
             LayerRecord(
@@ -139,6 +140,7 @@ class Accelerator:
                 op=nodes[section.name].op,
                 layer=nodes[section.name].layer,
                 macs=section.macs,
+                own_read_beats=own_reads[index],
                 counted=counted[index] if counted else None,
                 estimated=estimated[index],
             )

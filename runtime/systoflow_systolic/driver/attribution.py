@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from systoflow_hw.config import Config
-from systoflow_hw.isa import Instruction, Matrix, Profile, Store, Vector
+from systoflow_hw.isa import Instruction, Load, Matrix, Profile, Store, Vector, Weights
 from systoflow_hw.isa.effects import ceil_div
 from systoflow_systolic.driver.records import Counters
 from systoflow_systolic.program.compiled import Entry
@@ -39,6 +39,7 @@ class Attribution:
         ops = [op for queue in entry.queues().values() for op in queue] if self._layers > 1 else []
         self._owners = np.array(entry.owners[: len(ops)], int)
         self._work = np.array([_work(op, config) for op in ops], float).reshape(-1, len(_CLOCKS))
+        self._reads = np.array([_beats_read(op, config) for op in ops], float)
         self._may_shrink = np.array([bool(op.plus) for op in ops], bool)
 
     def shared(self, stretches: Sequence[Counters]) -> list[Counters]:
@@ -65,11 +66,29 @@ class Attribution:
         rows = np.transpose(list(columns.values())).tolist()
         return [Counters(**dict(zip(columns, row, strict=True))) for row in rows]
 
+    def own_reads(self, stretches: Sequence[Counters]) -> list[int]:
+        """The beats read for each layer, however far ahead of it. The total stays exact.
+
+        Those of the instructions themselves are shared in proportion.
+        """
+        total = sum(stretch.read_beats for stretch in stretches)
+        if self._layers <= 1:
+            return [total] * self._layers
+        own = np.bincount(self._owners, self._done(self._reads, total), self._layers)
+        shares = own / own.sum() if own.any() else np.full(self._layers, 1 / self._layers)
+        return list(map(int, _rounded(total * shares)))
+
+    def _done(self, work: NDArray[np.float64], total: int) -> NDArray[np.float64]:
+        """Each instruction's work in a run. Run-time counts explain what was not done."""
+        work = work.copy()
+        if most := work[self._may_shrink].sum():
+            work[self._may_shrink] *= max(1 - (work.sum() - total) / most, 0)
+        return work
+
     def _shares(self, clock: int, grown: NDArray[np.int64]) -> Shares:
         """Whose work an engine did in each stretch, in which its count grew by so much."""
-        work, marks = self._work[:, clock].copy(), np.cumsum(grown)
-        if most := work[self._may_shrink].sum():  # Run-time counts explain what was not done.
-            work[self._may_shrink] *= max(1 - (work.sum() - marks[-1]) / most, 0)
+        marks = np.cumsum(grown)
+        work = self._done(self._work[:, clock], marks[-1])
         ends, done = np.cumsum(work), np.zeros((len(grown), self._layers))
         # Between any two of these edges, one instruction ran in one stretch.
         edges = np.union1d([0, *ends], marks)
@@ -88,6 +107,10 @@ def _work(op: Instruction, config: Config) -> tuple[int, int, int, int]:
         others = math.prod(n for loop, n in enumerate(op.counts) if loop != op.across)
         return 0, 0, others * ceil_div(op.counts[op.across], config.lanes), 0
     return 0, 0, 0, op.cost(config).beats if isinstance(op, Store | Profile) else 0
+
+
+def _beats_read(op: Instruction, config: Config) -> int:
+    return op.cost(config).beats if isinstance(op, Load | Weights) else 0
 
 
 def _normalized(amounts: NDArray[np.float64]) -> Shares:

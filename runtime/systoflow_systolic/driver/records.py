@@ -69,6 +69,8 @@ class LayerRecord:
     layer: Layer | None
     """The layer of a model file that the node came from."""
     macs: int
+    own_read_beats: int
+    """Read for it, perhaps far ahead. The counters' `read_beats` are those read while it ran."""
     counted: Counters | None
     """By the RTL. The `fast` back end counts nothing."""
     estimated: Counters

@@ -55,6 +55,8 @@ class LayerProfile:
     config: Config
     bandwidth: float
     """Of the memory, in beats a cycle."""
+    bytes_read: int = 0
+    """The bytes that were read from memory for it, perhaps while earlier layers ran."""
 
     @property
     def bound(self) -> Bound:
@@ -70,11 +72,6 @@ class LayerProfile:
     def utilization(self) -> float:
         """The share of the multipliers' time that went into its MACs."""
         return self.macs / (self.cycles * self.config.pes) if self.cycles else 0.0
-
-    @property
-    def bytes_read(self) -> int:
-        """Its share of the bytes read while it ran, which include those fetched ahead."""
-        return self.counters.read_beats * self.config.bus_bytes
 
     @property
     def bytes_written(self) -> int:
@@ -118,6 +115,7 @@ def profile_layers(records: Iterable[object]) -> list[LayerProfile]:
             profiles[name] = replace(
                 so_far,
                 macs=so_far.macs + entry.macs,
+                bytes_read=so_far.bytes_read + entry.own_read_beats * record.config.bus_bytes,
                 counters=so_far.counters + entry.best_known,
                 estimated=so_far.estimated or entry.counted is None,
             )

@@ -115,8 +115,8 @@ class _Page:
         yield element(
             "p",
             f"The slope is the memory's limit of {supply:g} bytes a cycle, and the flat is the "
-            f"array's {config.pes} multipliers. A dot grows with its layer's cycles. Loads run "
-            "ahead, so a layer's bytes are those that moved while it ran.",
+            f"array's {config.pes} multipliers. A dot grows with its layer's cycles. One above "
+            "the slope had its bytes fetched while earlier layers ran.",
             " These are estimates." * layers[0].estimated,
         )
         yield draw_roofline(layers, self._links)
