@@ -64,7 +64,7 @@ def parameters(value: object) -> str:
 
 def _prose(text: str) -> str:
     """A docstring as Markdown: an indented list keeps its lines, and `<` stays text."""
-    pieces = re.split(r"(`[^`]*`)", re.sub(r"\n    (\w+):", r"\n\n- `\1`:", text))
+    pieces = re.split(r"(`[^`]*`)", re.sub(r"\n    (\w+(?:, \w+)*):", r"\n\n- `\1`:", text))
     return "".join(piece if piece.startswith("`") else html.escape(piece) for piece in pieces)
 
 

@@ -62,7 +62,7 @@ def note(*lines: str) -> None:
 
 
 def counted(count: int, noun: str) -> str:
-    """`1 layer`, `2 layers`."""
+    """A number with its noun, such as `1 layer` or `2 layers`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 

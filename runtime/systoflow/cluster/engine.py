@@ -61,7 +61,7 @@ def map_jobs(
     jobs: int,
     scheduler: str | None = None,
 ) -> Iterator[Result]:
-    """`map(function, items)` over `jobs` processes, or over the workers of `scheduler`.
+    """Call `function` on each item, in `jobs` processes or on the workers of `scheduler`.
 
     Results come in order, and an exception comes as itself. The function, the items and the
     results are pickled. One job runs in this process, and needs no Dask.

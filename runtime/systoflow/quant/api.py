@@ -31,9 +31,9 @@ def quantize(
     *,
     fuse: bool = False,
 ) -> Tensor:
-    """`round(x / scale) + zero_point`, with ties to even, saturated to 8 or 16 bits.
+    """Turn floats into integers of 8 or 16 bits: `round(x / scale) + zero_point`, saturated.
 
-    `scale` and `zero_point` are numbers, or have one entry for each channel of the last axis.
+    Ties go to even. `scale` and `zero_point` are numbers, or one for each channel of the last axis.
     With `fuse` here and on the `dequantize` calls before it, the float layer between them becomes
     an integer one, as in an ONNX file. That is within a step of the floats' result.
     """
@@ -51,7 +51,7 @@ def dequantize(
     *,
     fuse: bool = False,
 ) -> Tensor:
-    """`(x - zero_point) * scale` as float32, for 8 or 16 bits, or a matmul's int32 sums.
+    """Turn integers of 8 or 16 bits, or int32 sums, into float32: `(x - zero_point) * scale`.
 
     With `fuse`, the layers that read the result may work on `x` itself. See `quantize`.
     """

@@ -94,7 +94,7 @@ def _dequantize(x: Array, scale: Array, zero_point: Array, *, fuse: bool = False
 DEQUANTIZE = define_op(
     "Dequantize", infer=_dequantize_spec, cpu=_dequantize, quantized=True, elementwise=True
 )
-"""(x, scale, zero_point): `(x - zero_point) * scale`, in the scale's type. See QUANTIZE."""
+"""(x, scale, zero_point): `(x - zero_point) * scale`, in the scale's type. See `Quantize`."""
 
 
 def _dynamic_specs(x: Spec) -> tuple[Spec, ...]:

@@ -73,9 +73,9 @@ _FUNCTIONS: dict[str, np.ufunc] = {Operation.ADD: np.add, Operation.MULTIPLY: np
 
 
 class Term(NamedTuple):
-    """`(x - zero_point) * headroom * multiplier / 2**shift`, rounded twice.
+    """Brings an operand to the scale that it shares with another.
 
-    It brings an operand to the scale on which it meets the other.
+    That is `(x - zero_point) * headroom * multiplier / 2**shift`, rounded twice.
     """
 
     zero_point: int

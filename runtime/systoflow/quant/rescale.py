@@ -35,7 +35,9 @@ class Rounding(enum.StrEnum):
 
 @dataclass(frozen=True, eq=False)
 class Rescale:
-    """`clamp(round(sum * multiplier / 2**shift) + zero_point, low, high)`, as `dtype`.
+    """Takes a layer's wide sums to its output's scale and type, in integer arithmetic.
+
+    That is `clamp(round(sum * multiplier / 2**shift) + zero_point, low, high)`, as `dtype`.
 
     `multipliers` and `shifts` have an entry for each channel (the sums' last axis), or one for all.
     """

@@ -110,7 +110,7 @@ def natural_exp_decay(
     staircase: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """`learning_rate * exp(-decay_rate * t)`, where t counts periods of `decay_steps`."""
+    """A rate that falls as `exp(-decay_rate * t)`, where t counts periods of `decay_steps`."""
     rate, passed = _periods(learning_rate, global_step, decay_steps, staircase)
     return ops.multiply(rate, ops.exp(-passed * decay_rate), name or "NaturalExpDecay")
 
@@ -124,7 +124,7 @@ def inverse_time_decay(
     staircase: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """`learning_rate / (1 + decay_rate * t)`, where t counts periods of `decay_steps`."""
+    """A rate that falls as `1 / (1 + decay_rate * t)`, where t counts periods of `decay_steps`."""
     rate, passed = _periods(learning_rate, global_step, decay_steps, staircase)
     return ops.divide(rate, 1 + passed * decay_rate, name or "InverseTimeDecay")
 

@@ -126,15 +126,15 @@ def decode_jpeg(
     dct_method: str = "",
     name: str | None = None,
 ) -> Tensor:
-    """Like `decode_png`, whatever the other arguments say: a file that is cut short is an error.
+    """Read a JPEG as `decode_png` reads a PNG. The other arguments change nothing.
 
-    The arithmetic is always that of the method "INTEGER_ACCURATE".
+    A file that is cut short is an error, and the arithmetic is that of "INTEGER_ACCURATE".
     """
     return decode_png(contents, channels, name=name)
 
 
 def decode_bmp(contents: TensorInput, channels: int = 0, name: str | None = None) -> Tensor:
-    """Like `decode_png`."""
+    """Read a BMP as `decode_png` reads a PNG."""
     return decode_png(contents, channels, name=name)
 
 
@@ -145,7 +145,7 @@ def decode_image(
     name: str | None = None,
     expand_animations: bool = True,
 ) -> Tensor:
-    """Like `decode_png`, but a GIF gives a batch of frames, so the rank is not known before."""
+    """Read a picture of any format. A GIF gives a batch of frames, so the rank is not known."""
     stored = dtypes.uint16 if as_dtype(dtype) is dtypes.uint16 else dtypes.uint8
     attrs = {"channels": channels or 0, "animated": bool(expand_animations)}
     return convert_image_dtype(DECODE_IMAGE(contents, dtype=stored, name=name, **attrs), dtype)

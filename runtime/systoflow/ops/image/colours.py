@@ -98,7 +98,7 @@ def adjust_brightness(image: TensorInput, delta: TensorInput) -> Tensor:
 
 
 def adjust_gamma(image: TensorInput, gamma: float = 1, gain: float = 1) -> Tensor:
-    """`gain * image ** gamma`, with the values taken as floats from 0 to 1."""
+    """Darken or lighten the middle tones: `gain * image ** gamma`, on values from 0 to 1."""
     return _as_floats(image, lambda x: gain * x**gamma, "adjust_gamma")
 
 
