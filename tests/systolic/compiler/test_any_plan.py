@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from systoflow_systolic.compiler import pipeline
-from systoflow_systolic.compiler.plan.fusion import Run
+from systoflow_systolic.compiler.emit import emitter
+from systoflow_systolic.compiler.plan.groups import Run
 from systoflow_systolic.compiler.plan.strips import keeps_channels_apart
-from systoflow_systolic.compiler.plan.tiling import Tiler
 from tests.configs import DEFAULT, RECTANGLE
 from tests.systolic.compiler.networks import Net
 from tests.systolic.compiler.random_networks import random_network
@@ -21,12 +21,12 @@ from tests.systolic.compiler.test_random_sources import check, small_sources
 def drawn_plans(monkeypatch):
     rng, place_buffers = np.random.default_rng(0), pipeline.place_buffers
 
-    def any_tile(tiler, room):
-        tile = tiler.largest()
+    def any_tile(tiles, prices, room):
+        tile = tiles.largest()
         for _ in range(rng.integers(4)):
-            halves = list(tiler._halves(tile)) or [tile]
+            halves = list(tiles.halves(tile)) or [tile]
             half = halves[rng.integers(len(halves))]
-            tile = half if math.prod(tiler.sizes) < 40 * math.prod(half) else tile
+            tile = half if math.prod(tiles.sizes) < 40 * math.prod(half) else tile
         return tile
 
     def any_runs(uses, target, room):
@@ -47,7 +47,7 @@ def drawn_plans(monkeypatch):
     def in_any_room(uses, runs, target, room):
         return place_buffers(uses, runs, target, room >> int(rng.choice([0, 5, 12])))
 
-    monkeypatch.setattr(Tiler, "best", any_tile)
+    monkeypatch.setattr(emitter, "best_tile", any_tile)
     monkeypatch.setattr(pipeline, "choose_runs", lambda *given: next(planners)(*given))
     monkeypatch.setattr(pipeline, "place_buffers", in_any_room)
 

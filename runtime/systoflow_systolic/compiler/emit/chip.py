@@ -1,6 +1,6 @@
 """What is on the chip as the jobs are written: whole buffers, windows, and loaded tiles."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Container, Hashable, Mapping
 from typing import NamedTuple
 
 from systoflow_hw.config import Config
@@ -26,6 +26,13 @@ class _Window(NamedTuple):
         )
 
 
+class _Copy(NamedTuple):
+    """A view in memory, and where it has been loaded."""
+
+    far: Tensor
+    near: Tensor
+
+
 class Chip:
     """Keeps track of which tensors are on the chip, and writes the loads for those that are not.
 
@@ -39,7 +46,7 @@ class Chip:
         self._uses, self._segments, self._config = uses, segments, config
         self._regions: set[Buffer] = set()
         self._windows: dict[Buffer, _Window] = {}
-        self._copies: dict[Hashable, tuple[Tensor, Tensor]] = {}
+        self._copies: dict[Hashable, _Copy] = {}  # By slot, or else by what was asked for.
 
     def adopt(self, view: Tensor) -> Tensor:
         """Make the view's buffer a region."""
@@ -80,35 +87,38 @@ class Chip:
     ) -> Tensor:
         """The view on the chip, loaded if need be, with the strides that its `reader` wants.
 
-        The copy serves again until `forget`, or if it has a `slot`, until that gets another.
+        The copy serves again until it is forgotten, or if it has a `slot`, until that gets another.
         """
         if (near := self.place(view)) is not None:
             return near
         far = view if reader else view.distinct
         pitches = reader and wanted_pitches(reader, far.shape, self._config)
-        key = (slot,) if slot else (far, pitches, *(live or {}).items())
-        if self._copies.get(key, (None,))[0] != far:
+        key = slot or (far, pitches, *(live or {}).items())
+        if key not in self._copies or self._copies[key].far != far:
             near = room_for(far)
             if pitches:
                 strides = (0,) * (far.ndim - 3) + (pitches.line, pitches.pixel, 1)
                 near = empty([far.shape[-3] * pitches.line], far.dtype).strided(far.shape, strides)
             self.loads += transfer(Load, far, self.adopt(near), self._segments, live)
-            self._copies[key] = far, near
-        return self._copies[key][1].broadcast_to(view.shape)
+            self._copies[key] = _Copy(far, near)
+        return self._copies[key].near.broadcast_to(view.shape)
 
     def take_loads(self) -> list[Step]:
         """Hand over the loads that have been written since the last call."""
         loads, self.loads = self.loads, []
         return loads
 
-    def forget(self, *, written: Buffer | None = None, kept: set[Tensor] | None = None) -> None:
-        """Drop the copies of a buffer that has been written, or else all but some."""
-        self._copies = {
-            key: (far, near)
-            for key, (far, near) in self._copies.items()
-            if (far.buffer is not written if written else far in (kept or ()))
-        }
+    def forget(self, written: Buffer) -> None:
+        """Drop the copies of a buffer that has been written."""
+        self._keep(lambda _, copy: copy.far.buffer is not written)
 
-    def forget_slots(self) -> None:
-        """Drop the copies of one stage's tiles."""
-        self._copies = {key: x for key, x in self._copies.items() if len(key) > 1}  # type: ignore[arg-type]
+    def forget_all(self, but: Container[Tensor] = ()) -> None:
+        """Drop every copy, but for those of some views."""
+        self._keep(lambda _, copy: copy.far in but)
+
+    def forget_tiles(self) -> None:
+        """Drop the copies that are in slots, which are one stage's tiles."""
+        self._keep(lambda key, _: not isinstance(key, str))
+
+    def _keep(self, is_kept: Callable[[Hashable, _Copy], bool]) -> None:
+        self._copies = {key: copy for key, copy in self._copies.items() if is_kept(key, copy)}

@@ -6,6 +6,7 @@ tensor has to be on the chip, and no row is computed twice.
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from systoflow_hw.isa.effects import ceil_div
@@ -50,31 +51,53 @@ def cut_into_bands(stages: Sequence[Stage], count: int) -> list[Band]:
     overwrite.
     """
     last_reader = {x.buffer: n for n, stage in enumerate(stages) for x in stage.reads}
-    done, bands = [0] * len(stages), []
+    rows_done, bands = [0] * len(stages), []
     for number in range(1, count + 1):
-        # How far into each buffer the later stages of this band read, and write.
-        read: dict[Buffer, int] = defaultdict(int)
-        written: dict[Buffer, int] = defaultdict(int)
-        band = []
+        later, backwards = _Reach(), []
         for index, stage in reversed(list(enumerate(stages))):
-            rows, result = rows_of(stage), stage.result
-            end = _rows_before(stage, result, max(read[result.buffer], written[result.buffer]))
-            for tensor in stage.reads:
-                end = max(end, _rows_before(stage, tensor, written[tensor.buffer]))
-            if number == count or last_reader.get(result.buffer, -1) <= index:
-                # A local stage runs whole, in the band that reaches its place in the buffer.
-                is_due = result.span.start * count < result.buffer.size * number
-                end = max(
-                    end, rows.size * is_due if is_local(stage) else rows.size * number // count
-                )
-            if end > done[index]:
-                band.append(part := part_of(stage, done[index], end))
-                done[index] = end
-                written[result.buffer] = max(written[result.buffer], part.result.span.stop)
-                for tensor in part.reads:
-                    read[tensor.buffer] = max(read[tensor.buffer], tensor.span.stop)
-        bands += [band[::-1]] if band else []
+            end = later.rows_needed(stage)
+            if number == count or last_reader.get(stage.result.buffer, -1) <= index:
+                end = max(end, _share_of_rows(stage, number, count))
+            if end > rows_done[index]:
+                part = part_of(stage, rows_done[index], end)
+                backwards.append(part)
+                later.add(part)
+                rows_done[index] = end
+        if backwards:
+            bands.append(backwards[::-1])
     return bands
+
+
+def _share_of_rows(stage: Stage, number: int, count: int) -> int:
+    """The rows that a stage has made by the end of a band, if it advances evenly.
+
+    A local stage runs whole, in the band that reaches its place in the buffer.
+    """
+    rows, result = rows_of(stage).size, stage.result
+    if is_local(stage):
+        return rows if result.span.start * count < result.buffer.size * number else 0
+    return rows * number // count
+
+
+class _Reach:
+    """How far into each buffer some stages of one band read, and write."""
+
+    def __init__(self) -> None:
+        self._read: dict[Buffer, int] = defaultdict(int)
+        self._written: dict[Buffer, int] = defaultdict(int)
+
+    def add(self, stage: Stage) -> None:
+        """Count one more stage."""
+        result = stage.result
+        self._written[result.buffer] = max(self._written[result.buffer], result.span.stop)
+        for view in stage.reads:
+            self._read[view.buffer] = max(self._read[view.buffer], view.span.stop)
+
+    def rows_needed(self, stage: Stage) -> int:
+        """An earlier stage's rows that must go first: they write what these use, or the reverse."""
+        made = stage.result.buffer
+        rows = _rows_before(stage, stage.result, max(self._read[made], self._written[made]))
+        return max([rows, *(_rows_before(stage, x, self._written[x.buffer]) for x in stage.reads)])
 
 
 def _rows_before(stage: Stage, view: Tensor, end: int) -> int:
@@ -95,13 +118,12 @@ def windows_of(bands: Sequence[Band]) -> dict[Buffer, list[range]]:
         for stage in band:
             for tensor in (stage.result, *stage.reads):
                 spans[tensor.buffer][number].append(tensor.span)
-    windows = {}
-    for buffer, by_band in spans.items():
-        starts, start = [], buffer.size
-        for used in reversed(by_band):
-            starts.append(start := min([start, *(span.start for span in used)]))
-        stop, windows[buffer] = 0, list[range]()
-        for start, used in zip(reversed(starts), by_band, strict=True):
-            stop = max([stop, *(span.stop for span in used)])
-            windows[buffer].append(range(start, stop))
-    return windows
+    return {buffer: _windows(by_band, buffer.size) for buffer, by_band in spans.items()}
+
+
+def _windows(spans: Sequence[Sequence[range]], size: int) -> list[range]:
+    """Each band's window: from the lowest element still to be used, to the highest used so far."""
+    lowest = [min([size, *(span.start for span in used)]) for used in spans]
+    highest = [max([0, *(span.stop for span in used)]) for used in spans]
+    starts = list(accumulate(reversed(lowest), min))[::-1]
+    return list(map(range, starts, accumulate(highest, max)))
