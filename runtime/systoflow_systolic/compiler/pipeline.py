@@ -41,14 +41,11 @@ PRINT_VARIABLE = "SYSTOFLOW_PRINT_IR"
 
 _SHARES = 0.97, 0.88, 0.75, 0.6, 0.45, 0.3, 0.15  # Of the scratchpad, to plan for until all fits.
 _OVERTAKING = 0.9, 0.75, 0.6, 0.0  # Likewise, up to which tasks may overtake others.
-_WINDOW_BYTES = 2**32
 
 
-class _Draft(NamedTuple):
-    """An entry point whose regions have their places on the chip."""
+class _OnChip(NamedTuple):
+    """An entry point's steps in order, each region's address, and how each layer was cut."""
 
-    source: Source
-    inputs: list[Port]
     order: Schedule
     bases: dict[int, int]
     notes: dict[str, str]
@@ -73,28 +70,29 @@ def compile_sources(
 
 
 def _compile(name: str, source: Source, target: Target, plain_ports: bool) -> Listing:
+    source, inputs = _rewrite(source, target, plain_ports)
+    source, layouts = pad_images(source, target.config)
+    _show("pad_images", source)
     segments = Segments()
-    draft = _draft(source, segments, target, plain_ports)
-    window, jobs = Memory(segments, target.config), draft.order.times
-    used = {touch.number: touch.space for job in jobs for touch in job.touches}
-    buffers = [segments.buffers[number] for number, space in used.items() if space is Space.MEMORY]
-    for buffer in buffers:
-        if buffer.role is Role.CONSTANT:
-            window.place(buffer)
-    shapes = {tensor.buffer.name: tensor.shape for tensor in source.state}
-    state = []
-    for buffer in (buffer for buffer in buffers if buffer.role is Role.STATE):
-        port = port_of(Tensor.whole(buffer, shapes[buffer.name]))
-        port = replace(port, address=window.place(buffer))
-        state.append(State(port, port.pack(np.asarray(buffer.value))))
-    for tensor in (*draft.source.inputs, *draft.source.outputs):
-        window.place(tensor.buffer)
-    # The checker knows a run-time value by its address, so none shares one.
-    for word in (word for job in jobs for word in job.words.values()):
-        window.place(segments.buffers[word.address >> SEGMENT_BITS])
-    routine, end = _finish(draft, window)
+    on_chip = _fit_to_chip(Uses(source, layouts), segments, target)
+
+    window = Memory(segments, target.config)
+    state = _place_for_good(source, on_chip.order, segments, window)
+    bases = (
+        window.bases | on_chip.bases | window.place_spills(lives_in(Space.MEMORY, on_chip.order))
+    )
+
+    notes = on_chip.notes
+    sections = {layer: index for index, layer in enumerate(notes)}
+    ports = zip(inputs, source.inputs, strict=True)
+    routine = Routine(
+        lines=list(lines_of(on_chip.order.steps, bases, sections)),
+        inputs=[replace(port, address=window.place(x.buffer)) for port, x in ports],
+        outputs=[replace(port_of(x), address=window.place(x.buffer)) for x in source.outputs],
+        sections=[Section(x, source.macs.get(x, 0), note) for x, note in notes.items()],
+    )
     return Listing(
-        routines={name: routine}, memory_bytes=end, constants=window.constants, state=state
+        routines={name: routine}, memory_bytes=window.size, constants=window.constants, state=state
     )
 
 
@@ -112,62 +110,65 @@ def passes(
     }
 
 
-def _draft(source: Source, segments: Segments, target: Target, plain_ports: bool) -> _Draft:
-    config = target.config
+def _rewrite(source: Source, target: Target, plain_ports: bool) -> tuple[Source, list[Port]]:
+    """The stages in forms that the core can run, and how the host is to write each input."""
     _show("translate", source)
-    for name, rewrite in passes(
-        config, plain_ports=plain_ports, exact_ones=target.exact_ones
-    ).items():
-        source = _show(name, rewrite(source))
+    rewrites = passes(target.config, plain_ports=plain_ports, exact_ones=target.exact_ones)
+    for name, rewrite in rewrites.items():
+        source = rewrite(source)
+        _show(name, source)
     inputs = list(map(port_of, source.inputs))
     if not plain_ports:
         source, inputs = rearrange_on_host(source)
         _show("rearrange_on_host", source)
     if target.exact_ones:
-        source = _show("use_transposer", use_transposer(source, config))
-    source, layouts = pad_images(source, config)
-    uses = Uses(_show("pad_images", source), layouts)
+        source = use_transposer(source, target.config)
+        _show("use_transposer", source)
+    return source, inputs
 
+
+def _fit_to_chip(uses: Uses, segments: Segments, target: Target) -> _OnChip:
+    """Plan, emit and schedule, for less and less room, until every region finds a place."""
+    capacity = target.config.scratchpad_bytes
     for share in _SHARES:
-        room = int(share * config.scratchpad_bytes)
+        room = int(share * capacity)
         plan = place_buffers(uses, choose_runs(uses, target, room), target, room)
         emitter = Emitter(uses, plan, segments, target)
         sizes = sizes_in(Space.SCRATCHPAD, emitter.jobs)
         for overtaking in _OVERTAKING:
-            order = schedule(emitter.jobs, sizes, int(overtaking * config.scratchpad_bytes), target)
-            lives = lives_in(Space.SCRATCHPAD, order)
-            if (bases := allocate(lives, config.scratchpad_bytes, config.word_bytes)) is not None:
-                return _Draft(source, inputs, order, bases, emitter.notes)
+            order = schedule(emitter.jobs, sizes, int(overtaking * capacity), target)
+            bases = allocate(lives_in(Space.SCRATCHPAD, order), capacity, target.config.word_bytes)
+            if bases is not None:
+                return _OnChip(order, bases, emitter.notes)
     raise ValueError(
-        f"a scratchpad of {config.scratchpad_bytes} bytes is too small for this program: "
+        f"a scratchpad of {capacity} bytes is too small for this program: "
         "a row that is reduced over a run-time length has to fit in it"
     )
 
 
-def _finish(draft: _Draft, window: Memory) -> tuple[Routine, int]:
-    """The routine, and where its spills end. They follow all that has a place for good."""
-    lives = lives_in(Space.MEMORY, draft.order)
-    spills = {number: life for number, life in lives.items() if number not in window.bases}
-    alignment = window.alignment(max((life.size for life in spills.values()), default=0))
-    offsets = allocate(spills, _WINDOW_BYTES, alignment)
-    if offsets is None:
-        raise ValueError("the program's tensors need more than the 4 GiB that the core can reach")
-    start = window.size + -window.size % alignment
-    bases = window.bases | draft.bases | {n: start + offset for n, offset in offsets.items()}
+def _place_for_good(
+    source: Source, order: Schedule, segments: Segments, window: Memory
+) -> list[State]:
+    """Place the constants, the state, the ports and the run-time values. Gives the state."""
+    spaces = {touch.number: touch.space for job in order.times for touch in job.touches}
+    buffers = [segments.buffers[n] for n, space in spaces.items() if space is Space.MEMORY]
+    for buffer in buffers:
+        if buffer.role is Role.CONSTANT:
+            window.place(buffer)
+    shapes, state = {tensor.buffer.name: tensor.shape for tensor in source.state}, []
+    for buffer in buffers:
+        if buffer.role is Role.STATE:
+            port = port_of(Tensor.whole(buffer, shapes[buffer.name]))
+            port = replace(port, address=window.place(buffer))
+            state.append(State(port, port.pack(np.asarray(buffer.value))))
+    for tensor in (*source.inputs, *source.outputs):
+        window.place(tensor.buffer)
+    # The checker knows a run-time value by its address, so none shares one.
+    for word in (word for job in order.times for word in job.words.values()):
+        window.place(segments.buffers[word.address >> SEGMENT_BITS])
+    return state
 
-    source = draft.source
-    layers = {layer: index for index, layer in enumerate(draft.notes)}
-    inputs = zip(draft.inputs, source.inputs, strict=True)
-    routine = Routine(
-        lines=list(lines_of(draft.order.steps, bases, layers)),
-        inputs=[replace(port, address=window.place(x.buffer)) for port, x in inputs],
-        outputs=[replace(port_of(x), address=window.place(x.buffer)) for x in source.outputs],
-        sections=[Section(x, source.macs.get(x, 0), note) for x, note in draft.notes.items()],
-    )
-    return routine, max([start, *(bases[number] + life.size for number, life in spills.items())])
 
-
-def _show(step: str, source: Source) -> Source:
+def _show(step: str, source: Source) -> None:
     if os.environ.get(PRINT_VARIABLE):
         print(f"# after {step}", spell(source), sep="\n", file=sys.stderr)
-    return source

@@ -1,6 +1,7 @@
 """The scheduler's account of the room on the chip."""
 
-from systoflow_systolic.compiler.emit.tasks import Occupancy, Task
+from systoflow_systolic.compiler.emit.occupancy import Occupancy
+from systoflow_systolic.compiler.emit.tasks import Task
 
 
 def test_a_task_that_overtakes_takes_room_only_until_its_regions_are_done_with():

@@ -5,7 +5,7 @@ has to wait for the earlier one's store, so regions that are close in time are k
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from systoflow_hw.isa import Space
@@ -13,8 +13,8 @@ from systoflow_systolic.compiler.emit.jobs import Job
 from systoflow_systolic.compiler.emit.schedule import Schedule
 
 _BUCKET = 64  # Regions are indexed by the stretches of so many steps in which they live.
-_MARGINS = 2.5, 1.2, 0.0, None
-"""How many times its load's or its store's own time a region is kept clear, or None for no care."""
+_MARGINS = 2.5, 1.2, 0.0
+"""How many times its load's or its store's own time a region is kept clear, best first."""
 
 
 class Life(NamedTuple):
@@ -30,8 +30,20 @@ class Life(NamedTuple):
     storing: float
     """Likewise, to store after its end."""
 
+    def joined(self, other: "Life") -> "Life":
+        """The life that covers both."""
+        return Life(
+            max(self.size, other.size),
+            min(self.first, other.first),
+            max(self.last, other.last),
+            min(self.start, other.start),
+            max(self.end, other.end),
+            max(self.loading, other.loading),
+            max(self.storing, other.storing),
+        )
+
     def meets(self, other: "Life", margin: float | None) -> bool:
-        """Whether the two cannot share bytes, or could only if one of them waited."""
+        """Whether the two cannot share bytes, or with a `margin`, could only if one waited."""
         if self.first <= other.last and other.first <= self.last:
             return True
         early, late = (self, other) if self.last < other.first else (other, self)
@@ -56,18 +68,12 @@ def lives_in(space: Space, schedule: Schedule) -> dict[int, Life]:
     lives: dict[int, Life] = {}
     for job, times in schedule.times.items():
         for touch in (touch for touch in job.touches if touch.space is space):
-            loading, storing = (times.loading, times.storing) if touch.is_transfer else (0, 0)
-            new = Life(touch.stop, *times[:4], loading * touch.writes, storing * (not touch.writes))
-            old = lives.get(touch.number, new)
-            lives[touch.number] = Life(
-                max(old.size, new.size),
-                min(old.first, new.first),
-                max(old.last, new.last),
-                min(old.start, new.start),
-                max(old.end, new.end),
-                max(old.loading, new.loading),
-                max(old.storing, new.storing),
+            loading = times.loading if touch.is_transfer and touch.writes else 0
+            storing = times.storing if touch.is_transfer and not touch.writes else 0
+            life = Life(
+                touch.stop, times.first, times.last, times.start, times.end, loading, storing
             )
+            lives[touch.number] = life.joined(lives.get(touch.number, life))
     return lives
 
 
@@ -77,13 +83,16 @@ def allocate(lives: Mapping[int, Life], capacity: int, alignment: int) -> dict[i
     The largest go first, each to the lowest gap that gives it the widest margin. If that wastes too
     much, all are packed tightly, and then those that can find a better place move there.
     """
-    order = sorted(lives, key=lambda number: -lives[number].size)
-    by_area = sorted(order, key=lambda n: -lives[n].size * (lives[n].last - lives[n].first + 1))
-    for margins, numbers in ((_MARGINS, order), (_MARGINS[-1:], order), (_MARGINS[-1:], by_area)):
+    by_size = sorted(lives, key=lambda number: -lives[number].size)
+    packing = _Packing(lives, capacity, alignment)
+    if all(packing.place(number, (*_MARGINS, None)) for number in by_size):
+        return packing.addresses
+    by_area = sorted(by_size, key=lambda n: -lives[n].size * (lives[n].last - lives[n].first + 1))
+    for order in by_size, by_area:
         packing = _Packing(lives, capacity, alignment)
-        if all(packing.place(number, margins) for number in numbers):
-            for number in numbers if len(margins) == 1 else ():
-                packing.place(number, _MARGINS[:-1])
+        if all(packing.place(number, [None]) for number in order):
+            for number in order:
+                packing.place(number, _MARGINS)
             return packing.addresses
     return None
 
@@ -97,7 +106,7 @@ class _Packing:
         self._sizes = {number: x.size + -x.size % alignment for number, x in lives.items()}
         self._buckets: dict[int, set[int]] = defaultdict(set)
 
-    def place(self, number: int, margins: tuple[float | None, ...]) -> bool:
+    def place(self, number: int, margins: Sequence[float | None]) -> bool:
         """Put a region in a gap, or move it to one. Say whether there was any."""
         life, size = self._lives[number], self._sizes[number]
         buckets = range(life.first // _BUCKET, life.last // _BUCKET + 1)

@@ -1,18 +1,17 @@
-"""Jobs as the scheduler sees them: how long each takes, what it waits for, and its room."""
+"""Jobs as the scheduler sees them: how long each takes, and which others it must wait for."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-
-import numpy as np
 
 from systoflow_hw.isa import Load, Matrix, Space
 from systoflow_systolic.compiler.emit.jobs import Job, Step, Touch
 from systoflow_systolic.compiler.plan.target import Target
 
-HORIZON = 192  # No task goes before one that is further back than this.
+HORIZON = 192
+"""No task overtakes one that is further back than this."""
 
 
 @dataclass(eq=False)
@@ -27,18 +26,26 @@ class Task:
     regions: set[int]
     """Those that it uses, by number. Of a sum's pieces, only two are on the chip at once."""
     followers: list[Task] = field(default_factory=list)
-    """Those within the horizon that must come after it."""
-    waits: int = 0
-    """For so many others."""
+    """The tasks within the horizon that must come after it."""
+    awaited: int = 0
+    """How many of the tasks that it must come after have not ended."""
     inputs_ready: float = 0
-    """When the last of those ends."""
-    progress: tuple[int, int] | None = None
-    """Once it has begun: its next VECTOR instruction, and the trips of that which are done."""
+    """When the results of those that have ended are all in place."""
+    has_begun: bool = False
+    steps_done: int = 0
+    """How many of a pass's VECTOR instructions have been scheduled, whole."""
+    trips_done: int = 0
+    """Likewise, how many trips of the next."""
 
     @property
     def job(self) -> Job:
         """The piece that has its VECTOR instructions."""
         return self.pieces[-1]
+
+    @property
+    def earliest_start(self) -> float:
+        """When its inputs can be on the chip."""
+        return self.inputs_ready + (0 if self.has_begun else self.load_cycles)
 
 
 def tasks_of(jobs: Sequence[Job], target: Target) -> list[Task]:
@@ -47,80 +54,50 @@ def tasks_of(jobs: Sequence[Job], target: Target) -> list[Task]:
     Two conflict if one writes bytes that the other uses. An access with few gaps counts from its
     first byte to its last, so a few more wait than have to.
     """
-    tasks: list[Task] = []
-    history: dict[int, list[tuple[Task, Touch]]] = defaultdict(list)
-    pieces = []
-    for job in jobs:
-        pieces.append(job)
-        if job.is_unfinished:
-            continue
-        task, earlier = _task(len(tasks), pieces, target), set()
-        touches = [touch for piece in pieces for touch in piece.touches]
+    tasks = [_task(index, pieces, target) for index, pieces in enumerate(_whole_sums(jobs))]
+    history: dict[int, list[tuple[Task, Touch]]] = defaultdict(list)  # By buffer.
+    for task in tasks:
+        touches = [touch for piece in task.pieces for touch in piece.touches]
+        earlier = set()
         for touch in touches:
-            for other, old in reversed(history[touch.number]):
+            for other, other_touch in reversed(history[touch.number]):
                 if other.index < task.index - HORIZON:
                     break
-                if other.index not in earlier and touch.conflicts_with(old):
-                    earlier.add(other.index)
+                if other not in earlier and touch.conflicts_with(other_touch):
+                    earlier.add(other)
         for touch in touches:
             history[touch.number].append((task, touch))
-        for index in earlier:
-            tasks[index].followers.append(task)
-        task.waits, pieces = len(earlier), []
-        tasks.append(task)
+        for other in earlier:
+            other.followers.append(task)
+        task.awaited = len(earlier)
     return tasks
 
 
-class Occupancy:
-    """The bytes on the chip during each task, as some overtake others.
-
-    Those take their room early, and give it back early.
-    """
-
-    def __init__(self, tasks: Sequence[Task], sizes: Mapping[int, int]) -> None:
-        self._sizes = sizes
-        self._unborn: dict[int, int] = {}  # The first task of each region that none has used yet.
-        self._last: dict[int, int] = {}
-        self._users = Counter(number for task in tasks for number in task.regions)
-        for task in tasks:
-            for number in task.regions:
-                self._unborn.setdefault(number, task.index)
-                self._last[number] = task.index
-        changes = np.zeros(len(tasks) + 1, np.int64)
-        for number, first in self._unborn.items():
-            changes[first] += sizes[number]
-            changes[self._last[number] + 1] -= sizes[number]
-        self._bytes = np.cumsum(changes)
-
-    def peak_with(self, task: Task, oldest: int) -> int:
-        """The most bytes that there would be, if the task went before all from `oldest` on."""
-        new = {n: first for n in task.regions if (first := self._unborn.get(n, 0)) > oldest}
-        if not new:
-            return 0
-        return int(self._bytes[oldest : max(new.values())].max()) + sum(self._sizes[n] for n in new)
-
-    def begin(self, task: Task, oldest: int) -> None:
-        """Count the task's new regions as taken from the task `oldest` on."""
-        for number in task.regions:
-            self._bytes[oldest : self._unborn.pop(number, 0)] += self._sizes[number]
-
-    def end(self, task: Task, oldest: int) -> None:
-        """Count the regions that no other task still needs as free from the task `oldest` on."""
-        self._users.subtract(task.regions)
-        for number in task.regions:
-            if not self._users[number]:
-                self._bytes[oldest : self._last[number] + 1] -= self._sizes[number]
+def _whole_sums(jobs: Sequence[Job]) -> Iterator[list[Job]]:
+    """Each job that gives results, after any that leave it their sums."""
+    pieces = []
+    for job in jobs:
+        pieces.append(job)
+        if not job.is_unfinished:
+            yield pieces
+            pieces = []
 
 
 def _task(index: int, pieces: Sequence[Job], target: Target) -> Task:
     """A task of these jobs, with the cycles of its loads, its product and its stores."""
 
-    def cycles(steps: Sequence[Step]) -> float:
+    def transfer_cycles(steps: Sequence[Step]) -> float:
         beats = sum(step.instruction.cost(target.config).beats for step in steps)
         return beats and target.bus_cycles(beats * target.config.bus_bytes) + target.round_trip
 
     loads = [step for step in pieces[0].before if isinstance(step.instruction, Load)]
-    sweeps = [x for job in pieces for x, _ in job.before if isinstance(x, Matrix)]
-    array = sum(sweep.cost(target.config).cycles for sweep in sweeps)
-    regions = {x.number for job in pieces[-2:] for x in job.touches if x.space is Space.SCRATCHPAD}
-    return Task(index, pieces, cycles(loads), array, cycles(pieces[-1].after), regions)
+    sweeps = [op for job in pieces for op, _ in job.before if isinstance(op, Matrix)]
+    touches = (touch for job in pieces[-2:] for touch in job.touches)
+    return Task(
+        index,
+        pieces,
+        load_cycles=transfer_cycles(loads),
+        array_cycles=sum(sweep.cost(target.config).cycles for sweep in sweeps),
+        store_cycles=transfer_cycles(pieces[-1].after),
+        regions={touch.number for touch in touches if touch.space is Space.SCRATCHPAD},
+    )
