@@ -82,7 +82,7 @@ def model_format(path: Path) -> str:
         with path.open("rb") as file:
             head = file.read(_HEAD_BYTES)
     except OSError as error:
-        raise ModelError(f"{path}: {error.strerror}. Give a .tflite or .onnx file.") from error
+        raise ModelError(f"{path}: {error.strerror}. Give a model's file or folder.") from error
     if head[4:8] == b"TFL3":
         return "tflite"
     if head[30:39] == b"graph.npy":  # The name of a zip archive's first member.
@@ -94,6 +94,8 @@ def model_format(path: Path) -> str:
     for magic, what in _OTHER_FORMATS.items():
         if head.lstrip().lower().startswith(magic.lower()):
             raise ModelError(f"{path} is {what}")
+    if path.name == "saved_model.pb" or (path.suffix.lower() == ".pb" and head[0] == 0x0A):
+        raise ModelError(f"{path} is in TensorFlow's own format. {_EXPORT}")
     if path.suffix.lower() != ".onnx" or head[0] != 0x08:
         for name, other in _plugged_formats().items():
             if other.recognises(path, head):

@@ -16,7 +16,6 @@ from systoflow.client.storage.freezing import variables_of
 from systoflow.framework import Array, Tensor, TensorLike, are_compatible, format_shape, nest
 from systoflow.framework.atomic import write_atomically
 from systoflow.framework.dtypes import to_array
-from systoflow.framework.paths import local_path
 from systoflow.importers.model import Model, ModelError, Port
 from systoflow.importers.selection import select_layers
 from systoflow.passes.extract import extract
@@ -71,7 +70,7 @@ def export_onnx(
     inputs: Tensors | None = None,
     outputs: Tensors | None = None,
 ) -> None:
-    """Write a float or a quantised model as a standard ONNX file, atomically.
+    """Write a float or a quantised model as a standard ONNX file, atomically. It may be a URL.
 
     `model` is given as for `quantize_model`. Raises `ModelError`, naming the node, for an op that
     cannot be written.
@@ -79,7 +78,7 @@ def export_onnx(
     from systoflow.importers.onnx.export import to_onnx
 
     proto = to_onnx(_as_model(model, inputs, outputs))
-    write_atomically(local_path(path), proto.SerializeToString())
+    write_atomically(path, proto.SerializeToString())
 
 
 def _as_model(model: Model | Session, inputs: Tensors | None, outputs: Tensors | None) -> Model:

@@ -298,3 +298,16 @@ def test_refusals(session, data, options, message):
 def test_a_quantised_model_is_not_quantised_again(session):
     with pytest.raises(tf.ModelError, match="quantised already"):
         tf.quantize_model(tf.quantize_model(session, ROWS, **dense(session)), ROWS)
+
+
+def test_an_export_may_go_to_a_url(session, tmp_path):
+    x, url = tf.placeholder(tf.float32, [1], "x"), f"memory://{tmp_path.name}/m.onnx"
+    tf.export_onnx(session, url, inputs=x, outputs={"y": -x})
+    assert [port.name for port in tf.load_model(url).outputs] == ["y"]
+
+
+@pytest.mark.parametrize(("name", "start"), [("frozen.pb", b"\n2\n"), ("saved_model.pb", b"\b\1")])
+def test_tensorflow_s_own_files_are_named_as_such(tmp_path, name, start):
+    (tmp_path / name).write_bytes(start)
+    with pytest.raises(tf.ModelError, match="TensorFlow's own format"):
+        tf.load_model(tmp_path / name)
