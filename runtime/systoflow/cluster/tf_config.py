@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from systoflow.cluster.server import Server
@@ -35,13 +35,17 @@ class TFConfig:
     task_type: str = "worker"
     task_id: int = 0
     is_sparse: bool = False
+    model_dir: str | None = None
 
     @classmethod
     def from_environment(cls) -> TFConfig:
         """Read `TF_CONFIG`. Unset or empty means local."""
         text = os.environ.get(VARIABLE, "")
         try:
-            return _parse(json.loads(text) if text.strip() else {})
+            settings = _object(json.loads(text) if text.strip() else {}, "its value")
+            if not isinstance(folder := settings.get("model_dir"), str | None):
+                raise TypeError(f'"model_dir" must be a string, got {folder!r}')
+            return replace(_parse(settings), model_dir=folder)
         except json.JSONDecodeError as error:
             raise ValueError(
                 f"{VARIABLE} is not JSON: {error.msg}, at line {error.lineno}, column "
@@ -105,8 +109,8 @@ class TFConfig:
         return [Role(job, index) for job in ordered for index in self.cluster.task_indices(job)]
 
 
-def _parse(value: object) -> TFConfig:
-    key = _cluster_key(settings := _object(value, "its value"))
+def _parse(settings: dict[str, Any]) -> TFConfig:
+    key = _cluster_key(settings)
     listed, task = _object(settings.get(key), f'"{key}"'), _object(settings.get("task"), '"task"')
     job, index = task.get("type"), _integer(task.get("index", 0))
     # Some platforms list the evaluator, but it runs no server.

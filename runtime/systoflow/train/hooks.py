@@ -105,7 +105,11 @@ class CheckpointSaverHook(SessionRunHook):
             run_context.request_stop()
 
     def end(self, session: Session) -> None:
-        self._save(session, step := current_step(session))
+        step, last = current_step(session), self._schedule.last
+        if last and last[1] == step:  # The listeners know of it, but a run need not count a step.
+            self._saver.save(session, self._path, step)
+        else:
+            self._save(session, step)
         for listener in self.listeners:
             listener.end(session, step)
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from google.protobuf.message import DecodeError
 
 from systoflow.client import summary
+from systoflow.client.events import message_class
 from systoflow.client.metrics.means import mean
 from systoflow.cluster.failures import log
 from systoflow.framework import Array, Nest, Value, nest, paths
@@ -64,7 +67,7 @@ def run_evaluation(
 
 
 def report_evaluation(results: Results, folder: str) -> None:
-    """Log the numbers among the results, and write them for TensorBoard."""
+    """Log the numbers among the results, and write them and any summaries for TensorBoard."""
     numbers = {
         name: value
         for name, value in sorted(results.items())
@@ -75,6 +78,18 @@ def report_evaluation(results: Results, folder: str) -> None:
     if summary.is_available():
         with summary.FileWriter(folder) as writer:
             writer.add_scalars(numbers, step)
+            for name, value in results.items():
+                if isinstance(value, bytes):
+                    _write_summary(writer, name, value, step)
+
+
+def _write_summary(writer: summary.FileWriter, name: str, data: bytes, step: int) -> None:
+    """Write a metric that is a summary, such as a picture, under its name. Leave other strings."""
+    with contextlib.suppress(DecodeError):
+        message = message_class("Summary").FromString(data)
+        for index, value in enumerate(message.value):
+            value.tag = f"{name}/{index}"
+        writer.add_summary(message, step)
 
 
 def chosen_predictions(spec: EstimatorSpec, keys: Iterable[str] | None) -> Tensors:

@@ -18,7 +18,7 @@ class RunConfig:
     """Where and how often an estimator saves. The cluster comes from `TF_CONFIG`.
 
     `save_checkpoints_steps` takes the place of `save_checkpoints_secs`. With both None, no
-    checkpoint is written.
+    checkpoint is written. `model_dir` is by default that of `TF_CONFIG`, if it names one.
     """
 
     model_dir: PathLike | None = None
@@ -36,6 +36,9 @@ class RunConfig:
         for name, value in vars(self).items():
             if name != "tf_random_seed" and isinstance(value, int | float) and value < 0:
                 raise ValueError(f"{name} cannot be negative, got {value}")
+        object.__setattr__(self, "model_dir", self.model_dir or self.task.model_dir)
+        if self.save_checkpoints_steps:
+            object.__setattr__(self, "save_checkpoints_secs", None)
 
     def replace(self, **changes: Any) -> RunConfig:
         """A copy with other settings."""

@@ -57,8 +57,7 @@ def run_training(
     if summary.is_available() and not loss.graph.get_collection(GraphKeys.SUMMARIES, "loss:0$"):
         summary.scalar("loss", loss)
     for_chief = list(spec.training_chief_hooks or ())
-    steps = config.save_checkpoints_steps or None
-    seconds = None if steps else config.save_checkpoints_secs or None
+    steps, seconds = config.save_checkpoints_steps or None, config.save_checkpoints_secs or None
     savers = [hook for hook in (*hooks, *for_chief) if isinstance(hook, CheckpointSaverHook)]
     if not savers and (steps or seconds) and config.model_dir:
         savers.append(CheckpointSaverHook(config.model_dir, seconds, steps, scaffold=scaffold))

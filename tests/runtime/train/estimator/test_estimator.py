@@ -220,3 +220,31 @@ def test_a_hook_adds_its_own_events_to_the_estimator_s_file(tmp_path):
     [path] = tmp_path.glob("events.*")
     tags = [x.tag for event in tf.train.summary_iterator(path) for x in event.summary.value]
     assert sorted(tags) == ["loss", "mark", "mark"]
+
+
+def test_a_listener_hears_of_each_step_s_checkpoint_once(tmp_path):
+    class Listener(tf.train.CheckpointSaverListener):
+        def after_save(self, session, step):
+            steps.append(step)
+
+    steps = []
+    estimator(tmp_path, save_checkpoints_steps=2).train(points(4), saving_listeners=[Listener()])
+    assert steps == [0, 2, 4]
+
+
+def test_a_metric_that_is_a_summary_reaches_tensorboard(tmp_path):
+    def pictures():
+        picture = tf.summary.image("seen", tf.zeros([1, 2, 2, 1]))
+        return {"picture": (picture, tf.no_op()), "word": (tf.constant("text"), tf.no_op())}
+
+    tf.estimator.add_metrics(estimator(tmp_path).train(points()), pictures).evaluate(points())
+    [path] = tmp_path.glob("eval/events.*")
+    tags = [x.tag for event in tf.train.summary_iterator(path) for x in event.summary.value]
+    assert sorted(tags) == ["error", "loss", "picture/0"]
+
+
+def test_the_config_may_get_its_folder_from_the_environment(monkeypatch):
+    monkeypatch.setenv("TF_CONFIG", '{"model_dir": "memory://run"}')
+    config = tf.estimator.RunConfig(save_checkpoints_steps=5)
+    assert tf.estimator.Estimator(model_fn, config=config).model_dir == "memory://run"
+    assert config.save_checkpoints_secs is None
