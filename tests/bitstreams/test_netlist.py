@@ -8,21 +8,36 @@ from systoflow_hw.config import PRESETS
 from systoflow_hw.core import idioms
 from systoflow_hw.core.matrix import exact_within
 from systoflow_hw.soc.board import LANE_MULTIPLIERS
-from systoflow_hw.verilog import CORE_MODULE, ConventionalCore, convert
+from systoflow_hw.verilog import CORE_MODULE, ConventionalCore, convert, core_verilog
 from systoflow_sim import builder, rtl
 from systoflow_systolic.driver.driver import Driver
-from tests.bitstreams.netlist import cell_models, synthesise
+from tests.bitstreams.netlist import BLOCK_RAM, cell_models, synthesise
 from tests.hw.programs import random_program
 from tests.systolic.compiler.random_networks import random_network
 from tests.systolic.driver.link.lines import residual_layer
 
 CONFIG = PRESETS["ulx3s-25f"]
-RAM_BITS = 18 * 1024
+BLOCK_RAM_BITS = 18 * 1024
+SOUND_AND_UNSOUND = """
+module rams(input clk, input [8:0] from, to, input [15:0] word, output reg [15:0] a, b, c);
+    (* no_rw_check *) reg [15:0] sound [0:511], read_at_once [0:511];
+    reg [15:0] written_twice [0:7];
+    always @(posedge clk) begin
+        sound[to] <= word;
+        a <= sound[from];
+        read_at_once[to] <= word;
+        written_twice[to[2:0]] <= word;
+        written_twice[to[5:3]] <= ~word;
+    end
+    always @* b = read_at_once[from];
+    always @* c = written_twice[from[2:0]];
+endmodule
+"""
 
 
 @pytest.fixture(scope="module")
 def synthesised(tmp_path_factory):
-    return synthesise(CONFIG, tmp_path_factory.mktemp("netlist"))
+    return synthesise(core_verilog(CONFIG), CORE_MODULE, tmp_path_factory.mktemp("netlist"))
 
 
 def use_core(monkeypatch, name, verilog):
@@ -35,18 +50,37 @@ def use_core(monkeypatch, name, verilog):
 @pytest.fixture
 def gates(synthesised, monkeypatch):
     """A driver of the netlist."""
-    use_core(monkeypatch, "netlist", {"cells.v": cell_models(), "core.v": synthesised[0]})
+    use_core(monkeypatch, "netlist", {"cells.v": cell_models(), "core.v": synthesised.verilog})
     return Driver(rtl.RtlBackend(CONFIG))
+
+
+def misplaced(netlist):
+    """The memories that became flip-flops, and the buffers that are not wholly in block RAM."""
+    found = {}
+    for name, (bits, is_buffer, cells) in netlist.memories.items():
+        is_whole = set(cells) == {BLOCK_RAM} and cells[BLOCK_RAM] * BLOCK_RAM_BITS >= bits
+        if not cells:
+            found[name] = "flip-flops"
+        elif is_buffer and not is_whole:
+            found[name] = "LUTs"
+    return found
 
 
 @pytest.mark.acceptance
 @pytest.mark.bitstreams
 def test_the_buffers_are_in_block_ram_and_the_multipliers_in_dsps(synthesised):
-    cells = synthesised[1]
-    buffer_bits = 8 * CONFIG.ram_bytes
-    assert cells["DP16KD"] * RAM_BITS >= buffer_bits
-    assert cells["TRELLIS_FF"] + 64 * cells.get("TRELLIS_DPR16X4", 0) < buffer_bits / 30
-    assert cells["MULT18X18D"] == CONFIG.pes + LANE_MULTIPLIERS * CONFIG.lanes
+    # Each of the transposer's holds 8 bytes, and would waste a block.
+    tiny = {f"core.engines.weights.transposer.ram_{n}": "LUTs" for n in range(CONFIG.cols)}
+    assert misplaced(synthesised) == tiny
+    buffers = [memory for memory in synthesised.memories.values() if memory.is_buffer]
+    assert sum(buffer.bits for buffer in buffers) >= 8 * CONFIG.ram_bytes  # So none is left out.
+    assert synthesised.cells["MULT18X18D"] == CONFIG.pes + LANE_MULTIPLIERS * CONFIG.lanes
+
+
+@pytest.mark.bitstreams
+def test_a_memory_that_falls_out_of_its_ram_is_found(tmp_path):
+    netlist = synthesise(SOUND_AND_UNSOUND, "rams", tmp_path)
+    assert misplaced(netlist) == {"read_at_once": "LUTs", "written_twice": "flip-flops"}
 
 
 @pytest.mark.bitstreams
