@@ -24,7 +24,7 @@ from systoflow.framework import (
 from systoflow.framework.basic_ops import PLACEHOLDER, PLACEHOLDER_WITH_DEFAULT
 from systoflow.importers.model import Model, ModelError, Port, check_size
 from systoflow.passes.extract import extract
-from systoflow.passes.inference import for_inference
+from systoflow.passes.inference import for_inference, with_known_branches
 from systoflow.passes.subgraphs import everywhere
 from systoflow.train.checkpoint_file import file_of, read_checkpoint
 from systoflow.train.saved_model import manifest
@@ -93,8 +93,9 @@ def frozen_model(inputs: Tensors, outputs: Tensors, values: Mapping[str, Any], p
             f"the outputs need the placeholder {unfed[0]!r}, which is not among the inputs. Add "
             "it to them, or make it with tf.placeholder_with_default."
         )
-    function = freeze(function, values)
-    function = _in_layers(everywhere(_standing_alone, function))
+    # A branch for training may write to variables, so it has to go before they become constants.
+    function = with_known_branches(everywhere(_standing_alone, function))
+    function = _in_layers(freeze(function, values))
     for name, x in zip(function.arguments, inputs.values(), strict=True):
         check_size(f"the input {name!r}", x.spec.shape or (), x.dtype.numpy)
     graph, feeds, results = as_graph(function)

@@ -20,10 +20,16 @@ def for_inference(graph: GraphDef) -> GraphDef:
 
     Branches that cannot be taken go, and so do checks, idle dropouts and notes for gradients.
     """
-    while (chosen := rewrite(graph, _take_branch)) is not graph:
-        graph = chosen
+    graph = with_known_branches(graph)
     graph = prune(graph.with_nodes({node.name: node._replace(control=()) for node in graph.node}))
     return rewrite(graph, lambda node, new: _RULES.get(node.op, _keep)(node, new))
+
+
+def with_known_branches(graph: GraphDef) -> GraphDef:
+    """The same function, with each Cond whose predicate is constant replaced by its branch."""
+    while (chosen := rewrite(graph, _take_branch)) is not graph:
+        graph = chosen
+    return graph
 
 
 def _number(edge: Edge, new: Rewriter) -> float | None:
@@ -38,12 +44,15 @@ def _take_branch(node: Node, new: Rewriter) -> list[Edge] | None:
         return None
     branch: GraphDef = node.attrs["if_true" if predicate else "if_false"]
     edges = dict(zip(map(Edge, branch.arguments), node.inputs, strict=True))
+    names: dict[str, str] = {}
     for inner in branch.node:
         if inner.name not in branch.arguments:
-            like = inner._replace(control=(), layer=inner.layer or Layer(inner.name, inner.op))
+            awaited = tuple(names[name] for name in inner.control if name in names)
+            like = inner._replace(control=awaited, layer=inner.layer or Layer(inner.name, inner.op))
             inputs = (edges[edge] for edge in inner.inputs)
             copy = new.add_node(find_op(inner.op), *inputs, like=like, **inner.attrs)
             edges.update(zip(inner.edges(), copy.edges(), strict=True))
+            names[inner.name] = copy.name
     results = [edges[edge] for edge in branch.results]
     # The last outputs are histories for the gradient. Nothing reads them now, so any edge will do.
     return results + [node.inputs[0]] * (len(node.outputs) - len(results))

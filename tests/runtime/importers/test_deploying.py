@@ -311,3 +311,47 @@ def test_tensorflow_s_own_files_are_named_as_such(tmp_path, name, start):
     (tmp_path / name).write_bytes(start)
     with pytest.raises(tf.ModelError, match="TensorFlow's own format"):
         tf.load_model(tmp_path / name)
+
+
+def forced_updates(x, training):
+    return tf.contrib.layers.batch_norm(x, 0.5, is_training=training, updates_collections=None)
+
+
+def averages_by_hand(x, training):
+    moments, follower = tf.nn.moments(x, [0, 1, 2]), tf.train.ExponentialMovingAverage(0.5)
+
+    def updating():
+        with tf.control_dependencies([follower.apply(moments)]):
+            return [tf.identity(each) for each in moments]
+
+    used = tf.cond(training, updating, lambda: list(map(follower.average, moments)))
+    return tf.nn.batch_normalization(x, *used, None, None, 1e-3)
+
+
+@pytest.mark.parametrize("normalize", [forced_updates, averages_by_hand])
+def test_a_normalisation_that_updates_itself_while_training_folds(session, tmp_path, normalize):
+    x = tf.placeholder(tf.float32, [None, 8, 8, 3], "image")
+    training = tf.placeholder_with_default(False, [])
+    y = tf.nn.relu(normalize(tf.layers.conv2d(x, 4, 3), training))
+    session.run(tf.global_variables_initializer())
+    for _ in range(4):
+        session.run(y, {x: IMAGES, training: True})
+    tf.saved_model.simple_save(session, tmp_path / "model", {"image": x}, {"y": y})
+    model = tf.quantize_model(tf.load_model(tmp_path / "model"), IMAGES)
+    got, metadata = on_array(model, IMAGES)
+    assert error(got, session.run(y, {x: IMAGES})) < 0.05
+    assert (len(metadata.programs), host_ops(metadata)) == (1, ["Quantize", "Dequantize"])
+    assert "Mul" not in [node.op_type for node in exported(model, tmp_path).graph.node]
+
+
+def test_a_write_in_the_branch_that_is_taken_is_not_dropped(session):
+    x, count = tf.placeholder(tf.float32, [None, 2]), tf.Variable(0.0)
+
+    def counting():
+        with tf.control_dependencies([count.assign_add(1)]):
+            return x + count
+
+    y = tf.cond(tf.placeholder_with_default(True, []), counting, lambda: x)
+    session.run(count.initializer)
+    with pytest.raises(ValueError, match="cannot become a constant"):
+        tf.export_onnx(session, "never.onnx", inputs=x, outputs=y)

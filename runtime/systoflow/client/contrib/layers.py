@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from systoflow import ops
 from systoflow.client.contrib.arguments import add_arg_scope
+from systoflow.client.control_flow.constructs import cond
 from systoflow.client.layers import products, weightless
 from systoflow.client.layers.base import Activation, Layer, LayerOptions, Sizes
 from systoflow.client.layers.normalization import BatchNormalization
@@ -32,6 +34,7 @@ from systoflow.framework import (
     TensorShape,
     control_dependencies,
     convert_to_tensor,
+    dtypes,
     identity,
 )
 from systoflow.ops.activations import relu
@@ -254,10 +257,19 @@ def batch_norm(
             _collections=updates_collections or (),
             **options,
         )
-        y = layer.apply(inputs, is_training)
-        if updates_collections is None:
+
+        def updating() -> Tensor:
+            y = layer.apply(inputs, True)
             with control_dependencies(layer.updates):
-                y = identity(y)
+                return identity(y)
+
+        if updates_collections is not None:
+            y = layer.apply(inputs, is_training)
+        elif isinstance(is_training, TensorLike):  # In a branch, which an export can leave out.
+            flag = ops.reshape(ops.cast(is_training, dtypes.bool), [])
+            y = cond(flag, updating, lambda: layer.apply(inputs))
+        else:
+            y = updating() if is_training else layer.apply(inputs)
         return activation_fn(y) if activation_fn else y
 
 
