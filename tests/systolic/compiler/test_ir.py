@@ -65,6 +65,11 @@ REFUSALS = [
     ),
     ("not int32", lambda b: b.matmul(b.input((3, 4), "int32"), b.input((4, 5)))),
     ("not int16", lambda b: b.matmul(b.input((3, 4)), b.input((4, 5), "int16"))),
+    ("not int8", lambda b: b.vector(b.input((3,)), table=np.arange(256))),
+    ("not int32", lambda b: b.vector(b.input((3,)), a_table=np.arange(256) / 2)),
+    ("past int32", lambda b: b.vector(b.input((3,)), times=np.array([1, 2, 2**31]))),
+    ("from 0 to 63", lambda b: b.vector(b.input((3,)), shift=64)),
+    ("from 0 to 63", lambda b: b.vector(b.input((3,)), shift=-1)),
     ("cannot read float32", lambda b: b.vector(b.input((3,), "float32"))),
     (
         "1 axes",

@@ -1,5 +1,7 @@
 """The primitives in which device ops are written."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -125,6 +127,8 @@ class Builder:
         fields: dict[str, Any] = {
             name: self._operand(x, shape) for name, x in given.items() if not isinstance(x, Sums)
         }
+        require(_may_fit(fields["multiplier"], -(2**31), 2**31), "its multiplier is past int32")
+        require(_may_fit(fields["shift"], 0, 64), "its shift is not from 0 to 63")
         stage = Stage(
             layer=self.layer,
             result=to.broadcast_to(shape),
@@ -288,7 +292,9 @@ class Builder:
     def _table(self, slot: Slot, entries: NDArray[Any]) -> Tensor:
         if np.shape(entries) != (256,):
             raise ValueError(f"a table has 256 entries, got shape {np.shape(entries)}")
-        return self.constant(np.asarray(entries).astype("int8" if slot == Slot.RESULT else "int32"))
+        table = np.asarray(entries).astype("int8" if slot == Slot.RESULT else "int32")
+        require(np.array_equal(table, entries), f"its table has entries that are not {table.dtype}")
+        return self.constant(table)
 
     @staticmethod
     def _drains(stage: Stage, sums: Sums) -> list[Stage]:
@@ -302,3 +308,9 @@ class Builder:
             part = stage.part(len(stage.shape) - 1, first, first := first + sweep.shape[-1])
             drains.append(replace(part, a=sweep))
         return drains
+
+
+def _may_fit(operand: Tensor | int, start: int, stop: int) -> bool:
+    """False for a constant with a value outside the range, which the core would wrap."""
+    value = operand.distinct.value if isinstance(operand, Tensor) else operand
+    return value is None or start <= int(np.min(value)) <= int(np.max(value)) < stop
