@@ -1,4 +1,7 @@
-"""Where one variable's gradients wait, on its own device, to be chosen for an update."""
+"""Where one variable's gradients wait, on its own device, to be chosen for an update.
+
+Each waits under a *ticket*: the number by which the barrier of synchronous training chooses it.
+"""
 
 from __future__ import annotations
 
@@ -25,6 +28,7 @@ from systoflow.ops.sparse import IndexedSlices
 
 
 def _by_ticket(name: str, is_sparse: bool) -> dict[int, Sequence[Array]]:
+    """A new, empty queue, from its declaration."""
     return {}
 
 
@@ -63,7 +67,10 @@ _MEAN = define_op(
 
 
 class GradientQueue(Resource):
-    """A gradient that is a set of rows stays one, so that it is applied as it would be alone."""
+    """The workers' gradients of one variable.
+
+    A gradient that is a set of rows stays one, so that it is applied as it would be alone.
+    """
 
     def __init__(self, gradient: TensorInput, variable: Variable) -> None:
         self._rows = gradient if isinstance(gradient, IndexedSlices) else None

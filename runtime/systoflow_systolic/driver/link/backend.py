@@ -1,4 +1,7 @@
-"""The four calls of a back end, as requests to a board."""
+"""The four calls of a back end, as requests to a board.
+
+Requests are made here with the sequence number 0, and the channel numbers them.
+"""
 
 import contextlib
 import errno
