@@ -85,6 +85,14 @@ class Node(NamedTuple):
         data = [str(edge) if edge.port else edge.node for edge in self.inputs]
         return data + [f"^{name}" for name in self.control]
 
+    def __setattr__(self, name: str, value: object) -> None:
+        """Scripts that freeze a graph clear each `device`. That passes where there is none."""
+        if name != "device" or value != self.device:
+            raise AttributeError(
+                f"cannot set {name!r} of {self.name!r}: a GraphDef's nodes never change. To drop "
+                "their devices, load the graph with import_meta_graph(..., clear_devices=True)"
+            )
+
     def on(self, device: str) -> Node:
         """A copy on another device, made faster than `_replace` would: every node needs one."""
         return Node(*self[:6], device, *self[7:])

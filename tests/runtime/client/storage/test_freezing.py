@@ -58,3 +58,14 @@ def test_a_subgraph_keeps_what_its_nodes_wait_for():
     assert list(tf.graph_util.extract_sub_graph(graph_def, ["y"]).nodes) == ["x", "first", "y"]
     with pytest.raises(AssertionError, match="y:0 is not in graph; a node's name has no ':0'"):
         tf.graph_util.extract_sub_graph(graph_def, ["y:0"])
+
+
+def test_clearing_devices_passes_where_there_are_none_and_says_how_where_there_are():
+    with tf.Graph().as_default() as graph:
+        tf.constant(1.0)
+        with tf.device("/cpu:0"):
+            tf.constant(2.0, name="placed")
+    free, placed = graph.as_graph_def().node
+    free.device = ""
+    with pytest.raises(AttributeError, match=r"'device' of 'placed'.*clear_devices=True"):
+        placed.device = ""
