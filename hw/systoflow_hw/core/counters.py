@@ -109,6 +109,7 @@ class Counters(wiring.Component):
         write, read = ram.write_port(), ram.read_port(domain="comb")
         old = registered(m, gated(~is_first, read.data), name="old")
         low = registered(m, low, name="low")
+        # Adding `~low` carries out of the low bits just when the old ones were greater.
         new = Cat(low, (old + ~low)[len(low) : 32])
         m.d.comb += [
             read.addr.eq(word),

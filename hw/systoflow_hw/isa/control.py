@@ -10,7 +10,10 @@ from systoflow_hw.isa.instruction import EVERY_QUEUE, Instruction, are_multiples
 
 @dataclass(frozen=True, kw_only=True)
 class Set(Instruction):
-    """Puts `value` in a register. With `plus` that is an addition, and by default only tokens."""
+    """Puts `value` in a register. `value=4+r1` makes that an addition.
+
+    With no register, it only takes and gives tokens.
+    """
 
     OPCODE, QUEUES = 1, EVERY_QUEUE
 
