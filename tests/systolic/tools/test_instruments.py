@@ -9,7 +9,9 @@ import pytest
 from PIL import Image
 
 import systoflow as tf
-from systoflow_hw.registers import Register
+from systoflow_hw.registers import QUEUE_BOUNDS, Register
+from systoflow_sim.rtl import RtlBackend
+from systoflow_systolic.driver.control import Controller
 from systoflow_systolic.driver.records import split_by_layer
 from systoflow_systolic.tools.plots import write_plot
 from systoflow_systolic.tools.summary import profile_layers
@@ -115,12 +117,22 @@ def test_a_plot(steps, tmp_path):
         write_plot(tmp_path / "plot.png", [], "")
 
 
+def cycles_of_the_host(config):
+    """What starting a program and reading its counters adds to its own cycles."""
+    controller = Controller(backend := RtlBackend(config))
+    backend.start_sampling()
+    controller.run(0, 0, [0] * len(QUEUE_BOUNDS))
+    own = controller.counters()[Register.CYCLES]
+    return len(backend.take_samples()) - own
+
+
 @pytest.mark.acceptance  # It needs a simulator of its own.
 @pytest.mark.parametrize("layer", [None, "conv", AWKWARD])
 def test_a_waveform_spans_the_layer_asked_for(layer, tmp_path):
     path = tmp_path / "wave.fst"
     records = records_of(traced_steps("rtl", SMALLEST, wave=path, wave_layer=layer))
     first, second = (stretch.cycles for stretch in records[0].stretches)
-    wanted = {None: (0, 2 * (first + second)), "conv": (0, first), AWKWARD: (first, first + second)}
+    step = first + second + cycles_of_the_host(SMALLEST)
+    wanted = {None: (0, 2 * step), "conv": (0, first), AWKWARD: (first, first + second)}
     start, end = struct.unpack(">QQ", path.read_bytes()[9:25])  # In the header, at 10 ns a cycle.
-    assert (start / 10, end / 10) == pytest.approx(wanted[layer], abs=20 if layer else 300)
+    assert (start / 10, end / 10) == pytest.approx(wanted[layer], abs=20 if layer else 150)
