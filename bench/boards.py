@@ -8,10 +8,13 @@ with the SDRAM behind it. The link's time is arithmetic: the bytes that the driv
 at the real baud rate, with no latency of USB.
 """
 
+import contextlib
 import json
 import math
 import sys
 import threading
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +28,7 @@ from systoflow_sim.board import VirtualBoard
 
 MODELS = Path(__file__).resolve().parents[2] / "shared" / "models" / "mlperf-tiny"
 RUNS = {"ulx3s-85f": ("ic", "kws", "vww", "ad"), "ulx3s-25f": ("ic",)}
+ALSO_WITH_MORE_ROOM = "ulx3s-85f"
 FRAME_OVERHEAD = protocol.REQUEST_HEADER.size + protocol.CRC_BYTES + 2
 RESOURCES = {
     "LUTs": "luts",
@@ -39,12 +43,15 @@ def link_milliseconds(data_bytes: int) -> float:
     return 1e3 * 10 * (data_bytes + frames * FRAME_OVERHEAD) / protocol.BAUD
 
 
-def measure(board: Board, port: str, name: str) -> dict[str, str | int]:
+def through(port: str) -> tf.ConfigProto:
+    return tf.ConfigProto(device_options={"SYSTOLIC": {"backend": "board", "port": port}})
+
+
+def measure(board: Board, name: str) -> dict[str, str | int]:
     model = tf.load_model(MODELS / f"{name}.tflite")
     inputs, expected = (np.load(MODELS / f"{name}_{part}.npy") for part in ("inputs", "expected"))
-    options = tf.ConfigProto(device_options={"SYSTOLIC": {"backend": "board", "port": port}})
     runs = []
-    with tf.Session(graph=model.graph, config=options) as session:
+    with serving(board) as port, tf.Session(graph=model.graph, config=through(port)) as session:
         for sample in range(2):
             metadata, feeds = tf.RunMetadata(), {model.inputs[0].tensor: inputs[sample][None]}
             output = session.run(model.outputs[0].tensor, feeds, run_metadata=metadata)
@@ -63,17 +70,31 @@ def measure(board: Board, port: str, name: str) -> dict[str, str | int]:
     }
 
 
-def record_models(board: Board) -> None:
+def with_twice_the_room(board: Board) -> Board:
+    """The board with both buffers doubled, which only a virtual one has the block RAM for."""
+    sizes = {key: 2 * getattr(board.config, key) for key in ("scratchpad_bytes", "weight_bytes")}
+    return replace(board, config=replace(board.config, **sizes))
+
+
+@contextlib.contextmanager
+def serving(board: Board) -> Iterator[str]:
+    """The port of a virtual board."""
     with VirtualBoard(board) as virtual:
         (server := threading.Thread(target=virtual.serve)).start()
         try:
-            for name in RUNS[board.name]:
-                row, cells = f"`{name}` on `{board.name}`", measure(board, virtual.port, name)
-                print(row, cells)
-                results.record("models on boards", row, cells)
+            yield virtual.port
         finally:
             virtual.stop()
             server.join()
+
+
+def record_models(board: Board) -> None:
+    for name in RUNS[board.name]:
+        row, cells = f"`{name}` on `{board.name}`", measure(board, name)
+        if board.name == ALSO_WITH_MORE_ROOM:
+            cells["With twice the room"] = measure(with_twice_the_room(board), name)["Cycles"]
+        print(row, cells, flush=True)
+        results.record("models on boards", row, cells)
 
 
 def record_build(folder: Path) -> None:

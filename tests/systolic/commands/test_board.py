@@ -9,12 +9,15 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from bench.boards import with_twice_the_room
 from systoflow.cli import main
 from systoflow_hw.boards import load_board
 from systoflow_systolic.driver.driver import Driver
 from systoflow_systolic.driver.link import SerialBackend
 from tests.shared import shared_path
 from tests.systolic.driver.link.lines import noisy_port, residual_layer
+
+SAMPLES = 2
 
 
 @contextlib.contextmanager
@@ -30,18 +33,18 @@ def simulated(name, *options):
 
 
 def run_tiny(name, port, folder):
-    """Check two samples of an MLPerf Tiny model, and return the report."""
+    """Check some samples of an MLPerf Tiny model, and return the report."""
     model, inputs, expected = (
         shared_path("models", "mlperf-tiny", name + end)
         for end in (".tflite", "_inputs.npy", "_expected.npy")
     )
-    np.save(folder / "in.npy", np.load(inputs)[:2])
+    np.save(folder / "in.npy", np.load(inputs)[:SAMPLES])
     files = ("-i", folder / "in.npy", "-o", folder / "out.npz", "--report", folder / "report.json")
     command = ["run", model, "--backend", "board", "--port", port, *files]
     result = CliRunner().invoke(main, list(map(str, command)))
     assert result.exit_code == 0, result.output
     (got,) = np.load(folder / "out.npz").values()
-    np.testing.assert_array_equal(got, np.load(expected)[:2], strict=True)
+    np.testing.assert_array_equal(got, np.load(expected)[:SAMPLES], strict=True)
     return json.loads((folder / "report.json").read_text())
 
 
@@ -59,17 +62,26 @@ def test_a_layer_runs_on_the_virtual_board_and_its_weights_stay_there():
 
 
 @pytest.mark.acceptance
+def test_a_tiny_model_gives_its_bits_on_the_25f(tmp_path):
+    with simulated("ulx3s-25f") as port:
+        report = run_tiny("ic", port, tmp_path)
+    assert (report["programs"], report["pes"]) == (1, 16)
+
+
+@pytest.mark.acceptance
 @pytest.mark.parametrize(
-    ("name", "model"),
-    [*(("ulx3s-85f", model) for model in ("ic", "kws", "vww", "ad")), ("ulx3s-25f", "ic")],
+    ("name", "most_ms"), {"ic": 0.9, "kws": 0.5, "vww": 2.4, "ad": 1.7}.items()
 )
-def test_the_tiny_models_give_their_bits(name, model, tmp_path):
-    board = load_board(name)
-    with simulated(name) as port:
-        report = run_tiny(model, port, tmp_path)
+def test_the_85f_runs_the_tiny_models_in_time_and_more_room_costs_little(name, most_ms, tmp_path):
+    """The time is the RTL's count of cycles, at the board's clock."""
+    board = load_board("ulx3s-85f")
+    with simulated(board.name) as port:
+        report = run_tiny(name, port, tmp_path)
     assert (report["programs"], report["pes"]) == (1, board.config.pes)
-    if (name, model) == ("ulx3s-85f", "ic"):
-        assert report["cycles"] / 2 / board.clock_hz <= 3e-3
+    assert 1e3 * report["cycles"] / SAMPLES / board.clock_hz <= most_ms
+    (config := tmp_path / "roomy.toml").write_text(with_twice_the_room(board).config.to_toml())
+    with simulated(board.name, "--config", config) as port:
+        assert run_tiny(name, port, tmp_path)["cycles"] <= 1.02 * report["cycles"]
 
 
 @pytest.mark.acceptance
