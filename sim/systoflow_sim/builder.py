@@ -19,7 +19,8 @@ SPEED_FLAGS = ("-O3", "--x-assign", "fast", "--x-initial", "fast", "--output-spl
 # Flat Verilog is in order already, and long functions let the compiler use vectors on its array.
 FLAT_FLAGS = ("--output-split-cfuncs", "2000", "-fno-split", "-fno-reorder")
 _NATIVE = "-mcpu=native" if platform.machine() in ("arm64", "aarch64") else "-march=native"
-MAKE_FLAGS = (f"OPT_FAST=-O2 {_NATIVE}", "OPT_GLOBAL=-O0", "VM_PARALLEL_BUILDS=0")
+# Verilator's own library, OPT_GLOBAL, runs in every cycle too. More than -O1 only slows the build.
+MAKE_FLAGS = (f"OPT_FAST=-O2 {_NATIVE}", "OPT_GLOBAL=-O1", "VM_PARALLEL_BUILDS=0")
 # Several libraries live in one process, each with a Verilator runtime that must stay its own.
 _LIBRARY_FLAGS = ("--cc", "--exe", "-CFLAGS", "-fPIC -fvisibility=hidden", "-LDFLAGS", "-shared")
 _STATIC_FLAGS = ("-LDFLAGS", "-static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL -s")
@@ -46,7 +47,7 @@ def build_library(
         *SPEED_FLAGS,
         *_LIBRARY_FLAGS,
         *(_STATIC_FLAGS if platform.system() == "Linux" else ()),
-        *("-CFLAGS", "-include ../export.h"),
+        *("-CFLAGS", "-std=gnu++17 -include ../export.h"),  # Clang before 16 assumes C++14.
         *flags,
         *(file for file in sources if not file.endswith(".h")),
     ]
