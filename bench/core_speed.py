@@ -1,9 +1,11 @@
 """How fast the whole core simulates ResNet-18, against its own array and RAMs alone.
 
-The array is timed in both forms of Verilog, between slices of the core's run, in CPU time.
+The array is timed in both forms of Verilog, between slices of the core's run, in CPU time. The exit
+status is 1 if the core has under 0.4 of the speed of the ordinary form.
 """
 
 import ctypes
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -27,7 +29,9 @@ from systoflow_sim.rtl import RtlBackend
 
 BARE_CYCLES = 4096  # After each slice.
 CORE = "The whole core, flat"
-FORMS = {"The array alone, flat": (flatten, FLAT_FLAGS), "The array alone, ordinary": (convert, ())}
+ORDINARY = "The array alone, ordinary"
+FORMS = {"The array alone, flat": (flatten, FLAT_FLAGS), ORDINARY: (convert, ())}
+LEAST_SHARE = 0.4
 
 HARNESS = """
 #include "Vtop.h"
@@ -118,6 +122,7 @@ def main() -> None:
         speed, share = f"{round(rate, -3):,.0f}", f"{rates[CORE] / rate:.2f}"
         print(f"{name:28}{speed:>10} cycles a second; the core has {share} of that")
         record("simulation", name, {"Cycles a second": speed, "The core's ÷ this": share})
+    sys.exit(rates[CORE] / rates[ORDINARY] < LEAST_SHARE)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import systoflow as tf
+from bench.results import record
 from systoflow_hw.config import load_config
 from systoflow_sim.rtl import RtlBackend, core_library
 
@@ -82,8 +83,8 @@ def main() -> None:
     rows = []
 
     # First, so that the garbage collector is not also walking the large models' objects.
-    rows.append(("cost of 400 layers over 40", growth((40, 1), (400, 1)), 11))
-    rows.append(("cost of 200 samples over 20", growth((4, 20), (4, 200)), 11))
+    rows.append(("Cost of 400 layers ÷ that of 40", growth((40, 1), (400, 1)), 11))
+    rows.append(("Cost of 200 samples ÷ that of 20", growth((4, 20), (4, 200)), 11))
 
     resnet18 = classifier("resnet18_qdq_s8s8")
     resnet18()
@@ -93,14 +94,15 @@ def main() -> None:
 
     # All that a first run does outside the clock loop counts: importing, lowering and compiling.
     python, cpp = split_seconds(lambda: classifier("resnet50_qdq_s8s8")())
-    rows.append(("ResNet-50: loading and compiling over simulating", python / cpp, 0.1))
+    rows.append(("Loading and compiling ResNet-50 ÷ simulating it", python / cpp, 0.1))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
         1 if sys.platform == "darwin" else 1024
     )
-    rows.append(("the process's peak memory, in GB", peak / 1e9, 1.5))
+    rows.append(("The process's peak memory, in GB", peak / 1e9, 1.5))
 
     for name, value, limit in rows:
         print(f"{name:50} {value:8.4f}  (limit {limit:g}){'' if value < limit else '  MISSED'}")
+        record("simulation's other costs", name, {"Result": f"{value:.3g}"})
     sys.exit(any(value >= limit for _, value, limit in rows))
 
 
