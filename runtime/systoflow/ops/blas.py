@@ -23,8 +23,8 @@ from systoflow.framework.threads import Job, threads_per_op
 T = TypeVar("T")
 
 _BLAS_THREADS_FROM = 1 << 19  # MACs. OpenBLAS does a smaller product on the caller's thread.
-_WAKING = 1 << 21  # MACs that take about as long as waking a thread does.
-_LEAST_PART = 4 * _WAKING
+_WAKING = 3 << 19  # MACs that take about as long as waking a thread does.
+_LEAST_PART = 1 << 23  # MACs.
 _BLOCK = 8  # BLAS takes rows and columns so many at a time, and is slower over the odd ones.
 
 

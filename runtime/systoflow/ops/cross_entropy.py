@@ -71,10 +71,13 @@ def _label_positions(logits: Array, labels: Array) -> Array:
     """Where each row's class lies among the flattened logits."""
     if not logits.ndim or logits.shape[:-1] != labels.shape:
         raise ValueError(_mismatch(logits, labels))
-    classes = logits.shape[-1]
-    check_indices(labels, classes)
-    starts = np.arange(0, logits.size, classes or 1).reshape(labels.shape)
-    return np.asarray(np.add(starts, labels, dtype=np.intp, casting="unsafe"))
+    rows, classes = labels.size, logits.shape[-1]
+    try:
+        positions = np.ravel_multi_index((np.arange(rows), labels.ravel()), (rows, classes))
+    except ValueError:
+        check_indices(labels, classes)  # Names the label that is out of range.
+        raise
+    return np.asarray(positions).reshape(labels.shape)
 
 
 def _sparse(logits: Array, labels: Array) -> Array:
