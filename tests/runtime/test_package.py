@@ -18,7 +18,7 @@ def test_importing_the_package_imports_nothing_heavy():
 
 def test_a_float_program_does_not_load_the_accelerator():
     modules = modules_after("import systoflow as tf; tf.Session().run(tf.constant(1.0) + 1)")
-    assert not modules & {"systoflow_systolic", "amaranth", "onnx", "grpc"}
+    assert not modules & {"systoflow_systolic", "systoflow.quant", "amaranth", "onnx", "grpc"}
 
 
 def test_every_listed_name_can_be_had():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import difflib
 from collections.abc import Collection, Mapping
 from typing import Any, NoReturn
 
@@ -81,6 +80,8 @@ _MESSAGES = {
 
 
 def _refuse(kind: str, name: str, known: Collection[str]) -> NoReturn:
+    import difflib  # Only a mistake needs it.
+
     close = difflib.get_close_matches(name, known, 1)
     advice = f"did you mean {close[0]!r}?" if close else f"it has {', '.join(known)}"
     raise AttributeError(f"{kind} has no setting {name!r}; {advice}")

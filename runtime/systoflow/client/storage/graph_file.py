@@ -20,7 +20,6 @@ import numpy as np
 from systoflow.client.state.queue_runner import QueueRunner
 from systoflow.client.state.variables import Variable
 from systoflow.client.storage.importing import copy_nodes
-from systoflow.client.storage.migrations import migrations_for
 from systoflow.framework import Array, Graph, GraphDef, Operation, Tensor, errors, get_default_graph
 from systoflow.framework.atomic import write_atomically
 from systoflow.framework.ir import GraphFormat
@@ -93,7 +92,7 @@ def read_graph(
         saved = dict(document["saved"]) if "saved" in document else None
         if clear_devices:
             graph_def = _with_all_nodes(graph_def, device="")
-        operations = copy_nodes(graph_def, graph, {}, migrations_for(document["format_version"]))
+        operations = copy_nodes(graph_def, graph, {}, _migrations(document))
         variables: dict[Operation, Variable] = {}
         for key, items in collections:
             for item in items:
@@ -110,7 +109,7 @@ def _parsed(serialized: bytes) -> GraphDef:
     with _reading(name):
         document, arrays = _read(file, name)
         graph_def: GraphDef = _CODEC.from_plain(document["content"], arrays)[0]
-        if migrations := migrations_for(document["format_version"]):
+        if migrations := _migrations(document):
             copy_nodes(graph_def, graph := Graph(), {}, migrations)
             return graph.as_graph_def()
         return graph_def
@@ -194,3 +193,10 @@ def _restored(item: tuple[Any, ...], operations: Mapping[str, Operation]) -> Any
         case ("value", value):
             return value
     raise ValueError(f"a collection holds {item!r:.80}")
+
+
+def _migrations(document: Mapping[str, Any]) -> Mapping[str, Any]:
+    # Not at the top: they bring the quantised ops, which a float program never needs.
+    from systoflow.client.storage.migrations import migrations_for
+
+    return migrations_for(document["format_version"])

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from systoflow.client.control_flow.subroutine import Subroutine, add_owner, refresh
-from systoflow.client.storage.migrations import Migration
 from systoflow.framework import (
     Attrs,
     Edge,
@@ -20,6 +20,9 @@ from systoflow.framework import (
     get_default_graph,
 )
 from systoflow.framework.basic_ops import ARGUMENT
+
+if TYPE_CHECKING:
+    from systoflow.client.storage.migrations import Migration
 
 
 def import_graph_def(
