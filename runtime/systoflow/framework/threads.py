@@ -34,28 +34,32 @@ class Job(Generic[T]):
         self._context = contextvars.copy_context()
         self._outcome: list[T] = []
         self._error: BaseException | None = None
-        self._claim, self._unfinished = threading.Lock(), threading.Lock()
-        self._unfinished.acquire()
+        self._at_work = threading.Lock()
         _pool.offer(self.attempt, helpers)
 
     def attempt(self) -> None:
         """Do the work, unless another thread has begun it."""
-        if self._claim.acquire(blocking=False) and self._work is not None:
+        if self._at_work.acquire(blocking=False):
             try:
-                self._outcome.append(self._context.run(self._work))
-            except BaseException as error:
-                self._error = error
+                self._do_once()
             finally:
-                self._work = None  # Frees its operands, even if the offer is still in the queue.
-                self._unfinished.release()
+                self._at_work.release()
 
     def result(self) -> T:
         """What the work gave, or raised. It can be asked for once."""
-        self.attempt()
-        self._unfinished.acquire()
+        with self._at_work:
+            self._do_once()
         if self._error is not None:
             raise self._error
         return self._outcome.pop()
+
+    def _do_once(self) -> None:
+        work, self._work = self._work, None  # So an offer that is still waiting holds no operand.
+        if work is not None:
+            try:
+                self._outcome.append(self._context.run(work))
+            except BaseException as error:
+                self._error = error
 
 
 class _Pool:

@@ -62,9 +62,9 @@ def share_out(work: Callable[[slice], T], length: int, macs: int) -> list[T]:
             # One helper to spare, since the caller may itself be one of them.
             jobs = [Job(functools.partial(work, part), threads) for part in others]
             own = work(first)
-            for job in reversed(jobs):
+            for job in jobs[:0:-1]:  # Helpers start from the other end.
                 job.attempt()
-            return [own, *(job.result() for job in jobs)]
+            return [own, *map(Job.result, jobs)]
         finally:
             threads_per_op.reset(token)
 
