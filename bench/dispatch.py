@@ -1,6 +1,6 @@
 """The runtime's overheads beside TensorFlow's, as ratios within one run.
 
-    python -m bench.dispatch --tensorflow PYTHON [--rounds 3] [--only scalar,loop]
+    python -m bench.dispatch --tensorflow PYTHON [--rounds 5] [--only scalar,loop]
 
 PYTHON is an interpreter that has TensorFlow; $TENSORFLOW_PYTHON names it too. Without one, only
 the figures that need no TensorFlow have a ratio. Each measurement runs in a new process and checks
@@ -199,6 +199,8 @@ def compare(
             in_new_process(python, framework, measurement, clock)
     for _ in range(rounds):
         for framework, python in pythons.items():
+            if (framework, measurement) == ("tensorflow", "100k") and runs[framework]:
+                continue  # Each round takes it a minute.
             runs[framework].append(in_new_process(python, framework, measurement, clock))
     return {
         framework: {name: statistics.median(run[name] for run in taken) for name in taken[0]}
@@ -217,8 +219,7 @@ def report(rows: list[Row], tensorflow: str | None, rounds: int, clock: str) -> 
         if row.measurement not in results:
             peers = {"tensorflow": tensorflow} if tensorflow and not row.floor else {}
             pythons = {"systoflow": sys.executable, **peers}
-            count = 1 if row.measurement == "100k" else rounds  # TensorFlow takes minutes.
-            results[row.measurement] = compare(row.measurement, pythons, count, clock)
+            results[row.measurement] = compare(row.measurement, pythons, rounds, clock)
         ours, theirs = (results[row.measurement].get(name, {}) for name in MODULES)
         peer = ours[row.floor] if row.floor else theirs.get(row.figure)
         line = f"{row.title:32}{ours[row.figure] * 1e3:11.3f}"
@@ -253,7 +254,7 @@ def main() -> None:
     parser.add_argument(
         "--tensorflow", metavar="PYTHON", default=os.environ.get("TENSORFLOW_PYTHON")
     )
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", default=",".join(names), help="default: %(default)s")
     parser.add_argument("--clock", choices=CLOCKS, default="wall", help="cpu suits a busy machine")
     parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
