@@ -79,7 +79,10 @@ def test_samples_add_up_to_the_counters():
     assert sampled[Register.MATRIX_BUSY] > 0
 
 
-def test_another_thread_runs_during_a_simulation_and_ctrl_c_ends_it():
+def test_another_thread_runs_during_a_simulation_and_ctrl_c_ends_it(request):
+    # A shell starts a background job with SIGINT ignored, and this test would then never end.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     endless = assemble(loads(256, counts=(65535, 65535)), bytes(1 << 16))
     backend = RtlBackend(SMALLEST)
     threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
