@@ -15,7 +15,7 @@ _RAM_SET_UP, _MULTIPLY = 0.25, 3.93
 _LUT = {"F": 0.24, "OFX": 0.4, "FCO": 0.45}
 _THROUGH_LOGIC = {  # From each input to each output.
     **dict.fromkeys("ABCD", _LUT),
-    "FCI": {"F": 0.43, "FCO": 0.036},
+    "FCI": {"F": 0.43, "FCO": 0.036},  # Half of nextpnr's carry: the 85F routes better so.
     "F1": {"OFX": 0.17},
     "M": {"OFX": 0.26},
 }
