@@ -59,16 +59,24 @@ def auc(
             x, y = found, (hits + tiny) / (hits + alarms + tiny)
         return ops.reduce_sum((x[:-1] - x[1:]) * (y[:-1] + y[1:]) / 2)
 
-    with metric_scope("auc", options, labels, predictions, weights):
-        counts = _counts_above(_spread(num_thresholds), labels, predictions, weights, *OUTCOMES)
-        return running(area, counts, options)
+    return _of_curve("auc", area, num_thresholds, labels, predictions, weights, options)
 
 
-def _spread(count: int) -> Array:
-    """A column of thresholds, from just under 0 to just over 1."""
+def _of_curve(
+    name: str,
+    formula: Callable[..., Tensor],
+    count: int,
+    labels: TensorInput,
+    predictions: TensorInput,
+    weights: TensorInput | None,
+    options: Options,
+) -> Metric:
+    """`formula` of the four outcomes at `count` thresholds, from just under 0 to just over 1."""
     thresholds = np.linspace(0, 1, count, dtype=np.float32)[:, None]
     thresholds[[0, -1]] += [[-_TINY], [_TINY]]
-    return thresholds
+    with metric_scope(name, options, labels, predictions, weights):
+        counts = _counts_above(thresholds, labels, predictions, weights, *OUTCOMES)
+        return running(formula, counts, options)
 
 
 def sensitivity_at_specificity(
@@ -86,9 +94,9 @@ def sensitivity_at_specificity(
         nearest = ops.argmin(ops.abs(_rate(rejections, alarms) - specificity))
         return _rate(hits, misses)[nearest]
 
-    with metric_scope("sensitivity_at_specificity", options, labels, predictions, weights):
-        counts = _counts_above(_spread(num_thresholds), labels, predictions, weights, *OUTCOMES)
-        return running(formula, counts, options)
+    return _of_curve(
+        "sensitivity_at_specificity", formula, num_thresholds, labels, predictions, weights, options
+    )
 
 
 def specificity_at_sensitivity(
@@ -106,9 +114,9 @@ def specificity_at_sensitivity(
         nearest = ops.argmin(ops.abs(_rate(hits, misses) - sensitivity)[::-1])
         return _rate(rejections, alarms)[::-1][nearest]
 
-    with metric_scope("specificity_at_sensitivity", options, labels, predictions, weights):
-        counts = _counts_above(_spread(num_thresholds), labels, predictions, weights, *OUTCOMES)
-        return running(formula, counts, options)
+    return _of_curve(
+        "specificity_at_sensitivity", formula, num_thresholds, labels, predictions, weights, options
+    )
 
 
 def _rate(right: Tensor, wrong: Tensor) -> Tensor:

@@ -22,14 +22,17 @@ def total_variation(images: TensorInput, name: str | None = None) -> Tensor:
         return ops.add_n([ops.reduce_sum(ops.abs(part), PICTURE_AXES) for part in (down, across)])
 
 
+def _as_floats(a: Tensor, b: Tensor, max_val: TensorInput) -> list[Tensor]:
+    """Two pictures and their greatest value, on one scale."""
+    return [convert_image_dtype(x, dtypes.float32) for x in (a, b, ops.cast(max_val, a.dtype))]
+
+
 def psnr(a: TensorInput, b: TensorInput, max_val: TensorInput, name: str | None = None) -> Tensor:
     """For each pair of pictures, the peak signal-to-noise ratio in decibels."""
     with name_scope(name, "PSNR", [a, b]):
         a, b = convert_to_tensor(a), convert_to_tensor(b)
         a.shape[-3:].assert_is_compatible_with(b.shape[-3:])
-        a, b, peak = (
-            convert_image_dtype(x, dtypes.float32) for x in (a, b, ops.cast(max_val, a.dtype))
-        )
+        a, b, peak = _as_floats(a, b, max_val)
         noise = ops.reduce_mean(ops.squared_difference(a, b), PICTURE_AXES)
         return 10 / math.log(10) * ops.log(peak * peak / noise)
 
@@ -47,9 +50,7 @@ def ssim(
     with name_scope(None, "SSIM", [img1, img2]):
         a, b = as_picture(img1), as_picture(img2)
         a.shape.assert_is_compatible_with(b.shape)
-        a, b, peak = (
-            convert_image_dtype(x, dtypes.float32) for x in (a, b, ops.cast(max_val, a.dtype))
-        )
+        a, b, peak = _as_floats(a, b, max_val)
         bell = np.exp(-0.5 * ((np.arange(filter_size) - (filter_size - 1) / 2) / filter_sigma) ** 2)
         window = (np.outer(bell, bell) / bell.sum() ** 2).astype(np.float32)
         filters = ops.tile(window[..., None, None], [1, 1, ops.shape(a)[-1], 1])

@@ -94,10 +94,13 @@ def make_csv_dataset(
     if not files:
         raise ValueError(f"no files match {file_pattern}")
     form = csv_form(0, field_delim, use_quote_delim, na_value, None)
-    tables = (_table(name, compression_name(compression_type), form) for name in files)
+
+    def tables() -> Iterator[Iterator[list[bytes]]]:
+        return (_table(name, compression_name(compression_type), form) for name in files)
+
     if column_names is None and not header:
         raise ValueError("files with no header need column_names")
-    names = list(column_names or _shared_header(files, tables))
+    names = list(column_names or _shared_header(files, tables()))
     chosen = sorted({_place(x, names) for x in select_columns or range(len(names))})
     keys = [names[place] for place in chosen]
     if len(set(keys)) < len(keys):
@@ -105,8 +108,7 @@ def make_csv_dataset(
     if label_name is not None:
         _place(label_name, keys)
     if column_defaults is None:
-        tables = (_table(name, compression_name(compression_type), form) for name in files)
-        rows = (row for table in tables for row in itertools.islice(table, int(header), None))
+        rows = (row for table in tables() for row in itertools.islice(table, int(header), None))
         sample = [
             row for row in itertools.islice(rows, num_rows_for_inference) if len(row) == len(names)
         ]
